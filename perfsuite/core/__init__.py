@@ -1,0 +1,1 @@
+"""Plain data and the pure functions that judge it: no torch and no I/O."""

@@ -1,0 +1,50 @@
+"""What each compute capability can do, and how fast."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from perfsuite.core.errors import InputError
+
+FEATURES = ("bf16", "tf32", "int8", "cp_async", "fp8", "tma", "wgmma", "tcgen05", "fp4")
+
+
+class Architecture(NamedTuple):
+    # A set, because features are not monotonic: sm_100 lacks WGMMA and sm_120 lacks tcgen05.
+    features: frozenset[str]
+    # Dense operations for each SM and clock, a fused multiply-add counting as two.
+    rates: Mapping[str, int]
+
+
+def _rates(fp32: int, half: int, **others: int) -> dict[str, int]:
+    return {"fp32": fp32, "fp16": half, "bf16": half, "tf32": half // 2, **others}
+
+
+_AMPERE = frozenset({"bf16", "tf32", "int8", "cp_async"})
+_BLACKWELL = _AMPERE | {"fp8", "tma", "fp4"}
+_ARCHITECTURES = {
+    75: Architecture(frozenset({"int8"}), {"fp32": 128, "fp16": 1024, "int8": 2048}),
+    80: Architecture(_AMPERE, _rates(128, 2048, int8=4096, fp64=128)),
+    86: Architecture(_AMPERE, _rates(256, 1024, int8=2048)),
+    89: Architecture(_AMPERE | {"fp8"}, _rates(256, 1024, int8=2048, fp8=2048)),
+    90: Architecture(
+        _AMPERE | {"fp8", "tma", "wgmma"}, _rates(256, 4096, int8=8192, fp8=8192, fp64=256)
+    ),
+    100: Architecture(
+        _BLACKWELL | {"tcgen05"}, _rates(256, 8192, int8=16384, fp8=16384, fp4=32768)
+    ),
+    103: Architecture(_BLACKWELL | {"tcgen05"}, _rates(256, 8192, fp8=16384, fp4=49152)),
+    120: Architecture(_BLACKWELL, _rates(256, 1024, int8=2048, fp8=2048, fp4=4096)),
+    121: Architecture(_BLACKWELL, {}),
+}
+
+
+def architecture(capability: int) -> Architecture:
+    """Look up a capability such as 90. An unknown one gets only what all since Ampere share."""
+    unknown = Architecture(_AMPERE if capability >= 80 else frozenset(), {})
+    return _ARCHITECTURES.get(capability, unknown)
+
+
+def check_feature(feature: object) -> str:
+    if not isinstance(feature, str) or feature not in FEATURES:
+        raise InputError(f"Unknown GPU feature {feature!r}: choose from {', '.join(FEATURES)}.")
+    return feature

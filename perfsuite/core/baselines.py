@@ -1,0 +1,44 @@
+"""What a case is compared with."""
+
+from typing import Annotated
+
+import msgspec
+
+from perfsuite.core.plain import Microseconds, Plain, Positive
+from perfsuite.core.records import Facts, Method, Record
+
+
+class Observation(Plain, frozen=True):
+    """A case's rounds on one physical card."""
+
+    rounds_us: Annotated[tuple[Microseconds, ...], msgspec.Meta(min_length=2)]
+    clock_mhz: Positive | None = None
+    versions: dict[str, str] = msgspec.field(default_factory=dict)
+
+
+class Baseline(Plain, frozen=True):
+    """The accepted behaviour of one case on one device model."""
+
+    method: Method
+    inputs: str
+    cards: Annotated[dict[str, Observation], msgspec.Meta(min_length=1)]
+    facts: Facts = Facts()
+    shipped: bool = False  # recorded on the project's machine, not the user's
+
+    def observations_for(self, card: str) -> list[Observation]:
+        """Return this card's own observation or, for an unknown card, all of them."""
+        if card in self.cards:
+            return [self.cards[card]]
+        return [self.cards[other] for other in sorted(self.cards)]
+
+
+def baseline_from(record: Record, *, shipped: bool = False) -> Baseline:
+    seen = Observation(tuple(record.times_us), record.clock_mhz, record.versions)
+    return Baseline(record.method, record.inputs, {record.card: seen}, record.facts, shipped)
+
+
+def with_card(old: Baseline | None, new: Baseline) -> Baseline:
+    """Add an unchanged case's new card to `old`. A user's cards never join shipped ones."""
+    if old and (old.method, old.inputs, old.shipped) == (new.method, new.inputs, new.shipped):
+        return msgspec.structs.replace(old, cards=new.cards | old.cards)
+    return new

@@ -1,0 +1,101 @@
+"""What changed beside the time."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from perfsuite.core.baselines import Baseline
+from perfsuite.core.records import Facts, Kernel, Record
+from perfsuite.core.units import byte_size
+
+NO_CAUSE = "nothing else that is recorded changed"
+
+# The clock read on the chip wanders by a few percent on a healthy card.
+_CLOCK_CHANGE = 0.05
+_MEMORY_CHANGE = 0.1
+_MEMORY_SLACK_BYTES = 2**20
+_MOST_NAMES = 3
+
+
+def causes(record: Record, baseline: Baseline) -> tuple[str, ...]:
+    """List the differences from a baseline, the most telling first."""
+    old, new = baseline.facts, record.facts
+    found = [
+        *_change("host syncs", old.syncs, new.syncs),
+        *_change("launches", old.launches, new.launches),
+        *_kernel_changes(old.kernels, new.kernels),
+    ]
+    if _memory_grew(old, new) or _memory_grew(new, old):
+        found += _change("peak memory", old.peak_memory_bytes, new.peak_memory_bytes, byte_size)
+    seen = baseline.observations_for(record.card)[0]
+    clock = record.clock_mhz
+    if clock and seen.clock_mhz and abs(clock / seen.clock_mhz - 1) > _CLOCK_CHANGE:
+        found.append(f"clock {seen.clock_mhz:.0f} → {clock:.0f} MHz")
+    for name, version in sorted(record.versions.items()):
+        found += _change(name, seen.versions.get(name), version)
+    return tuple(dict.fromkeys(found))
+
+
+def added_costs(old: Facts, new: Facts, *, faster: bool) -> list[str]:
+    """List what a call now costs that the time of its kernels does not show.
+
+    More launches are allowed when they made it faster, as splitting a reduction can.
+    """
+    found: list[str] = []
+    if _grew(old.syncs, new.syncs):
+        found += _change("host syncs", old.syncs, new.syncs)
+    if _grew(old.launches, new.launches) and not faster:
+        found += _change("launches", old.launches, new.launches)
+    if _memory_grew(old, new):
+        found += _change("peak memory", old.peak_memory_bytes, new.peak_memory_bytes, byte_size)
+    return found
+
+
+def _grew(old: float | None, new: float | None) -> bool:
+    return old is not None and new is not None and new > old
+
+
+def _memory_grew(old: Facts, new: Facts) -> bool:
+    before = old.peak_memory_bytes
+    if before is None:
+        return False
+    return _grew(before + max(before * _MEMORY_CHANGE, _MEMORY_SLACK_BYTES), new.peak_memory_bytes)
+
+
+def _change(label: str, old: object, new: object, show: Callable[[Any], str] = str) -> list[str]:
+    if old is None or new is None or old == new:
+        return []
+    return [f"{label} {show(old)} → {show(new)}"]
+
+
+def _kernel_changes(old: tuple[Kernel, ...], new: tuple[Kernel, ...]) -> Iterator[str]:
+    if not old or not new:
+        return
+    # Kernels that are the same on both sides say nothing, and would spoil the pairing by name.
+    before = {kernel.name: kernel for kernel in old if kernel not in new}
+    after = {kernel.name: kernel for kernel in new if kernel not in old}
+    gone = [name for name in before if all(kernel.name != name for kernel in new)]
+    added = [name for name in after if all(kernel.name != name for kernel in old)]
+    if gone and added:
+        yield f"kernel {_names(gone)} → {_names(added)}"
+    elif gone or added:
+        yield f"kernel {_names(gone or added)} {'gone' if gone else 'added'}"
+    for name in (name for name in before if name in after):
+        was, now = before[name], after[name]
+        where = f" in {name}" if len(new) > 1 else ""
+        for change in (
+            *_change("spills", was.spill_bytes, now.spill_bytes, byte_size),
+            *_change("registers", was.registers, now.registers),
+            *_change("shared memory", was.shared_bytes, now.shared_bytes, byte_size),
+            *_change("grid", was.grid, now.grid, _dimensions),
+            *_change("block", was.block, now.block, _dimensions),
+        ):
+            yield change + where
+
+
+def _names(names: list[str]) -> str:
+    more = len(names) - _MOST_NAMES
+    return ", ".join(names[:_MOST_NAMES]) + (f" and {more} more" if more > 0 else "")
+
+
+def _dimensions(sizes: tuple[int, ...]) -> str:
+    return "×".join(map(str, sizes))

@@ -1,0 +1,98 @@
+"""From a verdict to a test's outcome, given what the user asked for."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from msgspec.structs import replace
+
+from perfsuite.core.baselines import Baseline
+from perfsuite.core.plain import Plain
+from perfsuite.core.records import Record
+from perfsuite.core.verdicts import ROUNDS_TO_CONFIRM, Judgement, UpdateKind, judge
+
+Outcome = Literal["passed", "failed", "skipped"]
+
+_MOST_ORPHANS_NAMED = 3
+
+
+@dataclass(frozen=True)
+class Policy:
+    tolerance: float | None = None
+    strict: bool = False
+    update: frozenset[UpdateKind] = frozenset()
+    shipping: bool = False  # this run records the baselines that the project ships
+
+
+class Case(Plain, frozen=True):
+    """A record, its judgement and what came of it."""
+
+    record: Record
+    judgement: Judgement
+    outcome: Outcome
+    shipped_baseline: bool = False
+    recorded: bool = False  # it became a baseline
+    waived: bool = False  # its test is marked xfail
+
+
+def needs_more_rounds(record: Record, baseline: Baseline | None, policy: Policy) -> bool:
+    judgement = judge(record, baseline, policy.tolerance)
+    if judgement.verdict == "invalid" or record.disturbance:
+        return False
+    # A baseline is reused for months, so it gets as many rounds as a suspect.
+    return not judgement.settled or (bool(policy.update) and len(record.rounds) < ROUNDS_TO_CONFIRM)
+
+
+def decide(
+    record: Record,
+    baseline: Baseline | None,
+    policy: Policy,
+    *,
+    orphans: Callable[[], Sequence[str]] = tuple,
+    claim: Judgement | None = None,
+) -> Case:
+    """Settle a case. `orphans` lists entries whose tests are gone; `claim` is a missed speedup."""
+    shown = _with_claim(judge(record, baseline, policy.tolerance), claim)
+    shipped = baseline is not None and baseline.shipped
+    foreign = shipped and not policy.shipping
+    binding = shown
+    if foreign and not policy.strict:
+        binding = _with_claim(judge(record, None, policy.tolerance), claim)
+        if binding.verdict != "new":
+            shown = replace(shown, verdict=binding.verdict, reason=binding.reason)
+
+    kinds = {binding.accepted_by}
+    if foreign and binding.verdict in ("new", "same", "faster"):
+        kinds |= {"new", shown.accepted_by}  # the user has no baseline of their own yet
+    if kinds & policy.update:
+        return Case(record, shown, "passed", shipped, recorded=True)
+
+    outcome: Outcome = "passed"
+    if binding.verdict in ("slower", "invalid"):
+        outcome = "failed"
+    elif binding.verdict == "inconclusive":
+        outcome = "failed" if policy.strict else "skipped"
+    elif binding.verdict == "new":
+        gone = orphans() if baseline is None else ()
+        if gone:
+            shown = replace(shown, reason=_renamed(gone))
+        if gone or policy.strict or (baseline is not None and not foreign):
+            outcome = "failed"
+    return Case(record, shown, outcome, shipped)
+
+
+def _with_claim(judgement: Judgement, claim: Judgement | None) -> Judgement:
+    if claim is None or judgement.verdict == "invalid":
+        return judgement
+    if judgement.verdict == "slower" and claim.verdict == "inconclusive":
+        return replace(judgement, accepted_by=None)
+    reason = claim.reason
+    if judgement.verdict == "slower":
+        reason = f"{judgement.reason}; it also {reason}"
+    return replace(judgement, verdict=claim.verdict, reason=reason, accepted_by=None)
+
+
+def _renamed(gone: Sequence[str]) -> str:
+    more = len(gone) - _MOST_ORPHANS_NAMED
+    names = ", ".join(gone[:_MOST_ORPHANS_NAMED]) + (f" and {more} more" if more > 0 else "")
+    return f"has no baseline, and may be a rename, since nothing measures {names} any more"

@@ -1,0 +1,61 @@
+"""Everything that one run found."""
+
+from enum import IntEnum
+from typing import Literal
+
+from perfsuite.core.devices import Device
+from perfsuite.core.gate import Case
+from perfsuite.core.plain import Plain
+
+
+class Mishap(Plain, frozen=True):
+    """A test that failed, or a performance test that was skipped."""
+
+    test: str
+    outcome: Literal["failed", "skipped"]
+    reason: str
+
+
+class Run(Plain, frozen=True):
+    cases: tuple[Case, ...]
+    mishaps: tuple[Mishap, ...] = ()
+    errors: tuple[str, ...] = ()  # bad input and bad files, which are not regressions
+    devices: tuple[Device, ...] = ()
+    strict: bool = False
+    lacked_gpu: bool = False  # some test needed one
+    interrupted: bool = False
+    started: str | None = None  # ISO 8601, UTC
+    commit: str | None = None
+    dirty: bool = False  # tracked files differed from the commit
+    perfsuite: str | None = None  # the version that ran
+
+    @property
+    def strict_failure(self) -> str | None:
+        """Say why a strict run fails as a whole, whatever its tests did."""
+        if self.strict and self.lacked_gpu:
+            return "some tests need a GPU, and none was found"
+        if self.strict and not self.cases:
+            return "no case was judged"
+        return None
+
+
+class ExitStatus(IntEnum):
+    OK = 0
+    FAILED = 1
+    BAD_INPUT = 2
+    UNDECIDED = 3
+
+
+def exit_status(run: Run) -> ExitStatus:
+    if run.errors:
+        return ExitStatus.BAD_INPUT
+    outcomes = {case.outcome for case in run.cases if not case.waived}
+    if "failed" in outcomes or any(mishap.outcome == "failed" for mishap in run.mishaps):
+        return ExitStatus.FAILED
+    if run.interrupted:
+        return ExitStatus.UNDECIDED
+    if run.strict_failure:
+        return ExitStatus.FAILED
+    if "skipped" in outcomes or not run.cases:
+        return ExitStatus.UNDECIDED
+    return ExitStatus.OK

@@ -1,0 +1,68 @@
+"""Estimates and intervals from round times.
+
+Everything works on logarithms, so that a difference is a ratio. The test is Yuen's: Welch's
+t-test on trimmed means, which one stray round among eight or more does not upset.
+"""
+
+import math
+from collections.abc import Sequence
+from statistics import fmean
+from typing import NamedTuple
+
+# One-sided, for each look at a case. It does not depend on how many cases ran.
+_LEVEL = 0.0005
+_TRIM_ONE_IN = 8
+
+
+class Estimate(NamedTuple):
+    """A time or a ratio, with the uncertainty of its logarithm."""
+
+    value: float
+    variance: float
+    degrees: float
+
+    @property
+    def margin(self) -> float:
+        """How far the interval reaches either way, as a fraction of the value."""
+        if self.degrees < 1:
+            return math.inf
+        from scipy.special import stdtrit  # slow to import, so not when the plugin loads
+
+        reach = float(stdtrit(self.degrees, 1 - _LEVEL)) * math.sqrt(self.variance)
+        return math.expm1(min(reach, 50))
+
+    @property
+    def low(self) -> float:
+        return self.value / (1 + self.margin)
+
+    @property
+    def high(self) -> float:
+        return self.value * (1 + self.margin)
+
+
+def estimate(times: Sequence[float]) -> Estimate:
+    logs = sorted(map(math.log, times))
+    trim = len(logs) // _TRIM_ONE_IN
+    kept = logs[trim : len(logs) - trim]
+    winsorised = [kept[0]] * trim + kept + [kept[-1]] * trim
+    centre = fmean(winsorised)
+    squares = sum((value - centre) ** 2 for value in winsorised)
+    degrees = len(kept) - 1
+    return Estimate(math.exp(fmean(kept)), squares / (len(kept) * max(degrees, 1)), degrees)
+
+
+def ratio(numerator: Sequence[float], denominator: Sequence[float]) -> Estimate:
+    top, bottom = estimate(numerator), estimate(denominator)
+    variance = top.variance + bottom.variance
+    degrees = min(top.degrees, bottom.degrees)
+    if degrees >= 1 and variance > 1e-100:
+        degrees = max(
+            degrees,  # rounding must not take Welch's degrees under their lower limit
+            variance**2 / (top.variance**2 / top.degrees + bottom.variance**2 / bottom.degrees),
+        )
+    return Estimate(top.value / bottom.value, variance, degrees)
+
+
+def spread(times: Sequence[float]) -> float:
+    """Return the standard deviation of one round, as a fraction of its time."""
+    return math.sqrt(estimate(times).variance * len(times))

@@ -1,0 +1,219 @@
+"""The one function that judges a record, against its baseline and its roofline."""
+
+import math
+from typing import Literal
+
+import msgspec
+from msgspec.structs import replace
+
+from perfsuite.core import statistics
+from perfsuite.core.baselines import Baseline, Observation
+from perfsuite.core.causes import NO_CAUSE, added_costs, causes
+from perfsuite.core.plain import Microseconds, Plain, Positive
+from perfsuite.core.records import Record
+from perfsuite.core.units import microseconds, percent
+
+Verdict = Literal["same", "faster", "slower", "invalid", "new", "inconclusive"]
+UpdateKind = Literal["new", "faster", "slower"]
+
+# A case is looked at after every ROUNDS_A_LOOK rounds, until it is settled.
+ROUNDS_A_LOOK = 5
+ROUNDS_TO_CONFIRM = 10
+MOST_ROUNDS = 25
+
+DEFAULT_TOLERANCE = {"device": 0.02, "events": 0.05, "host": 0.25}
+_BETWEEN_CARDS = 0.05
+_SPREADS_IN_TOLERANCE = 3
+# Noise may widen a tolerance this far. A case that needs more would gate next to nothing.
+_WIDEST_FOR_NOISE = 0.5
+
+
+class Judgement(Plain, frozen=True):
+    verdict: Verdict
+    reason: str = ""  # reads on from the case's id
+    baseline_us: Microseconds | None = None
+    ratio: Positive | None = None  # new time over old
+    interval: tuple[float, float] | None = None  # of the ratio
+    tolerance: float | None = None
+    detectable: float | None = None  # the smallest slowdown that this run would have reported
+    unknown_card: bool = False
+    causes: tuple[str, ...] = ()
+    accepted_by: UpdateKind | None = None  # the update that would record this case
+    settled: bool = True  # False while more rounds could change the verdict
+
+
+def judge(record: Record, baseline: Baseline | None, tolerance: float | None = None) -> Judgement:
+    """Judge a record. Its own tolerance comes before `tolerance`, and that before the default."""
+    if fault := _fault(record):
+        return Judgement("invalid", f"is invalid: {fault}")
+    tolerance = record.tolerance or tolerance or DEFAULT_TOLERANCE[record.method.timer]
+    changes = _key_changes(record, baseline) if baseline else []
+    if baseline is None or changes:
+        judgement = _judge_alone(record, changes, tolerance)
+    else:
+        judgement = _compare(record, baseline, tolerance)
+    if record.disturbance:
+        return _inconclusive(judgement, record.disturbance, settled=True)
+    return _hold_to_min_share(record, judgement)
+
+
+def _fault(record: Record) -> str | None:
+    time_us, floor = record.time_us, record.hard_floor
+    if record.fault or time_us is None:
+        return record.fault or "nothing was timed"
+    if floor and time_us < floor.time_us:
+        return (
+            f"{microseconds(time_us)} is faster than physics allows; its Work needs at least "
+            f"{microseconds(floor.time_us)} ({floor.term}), so the Work is overstated or the "
+            "call skips some of it"
+        )
+    return None
+
+
+def _key_changes(record: Record, baseline: Baseline) -> list[str]:
+    old = msgspec.structs.asdict(baseline.method) | {"inputs": f"({baseline.inputs})"}
+    new = msgspec.structs.asdict(record.method) | {"inputs": f"({record.inputs})"}
+    return [f"{key} {old[key]} → {new[key]}" for key in old if old[key] != new[key]]
+
+
+def _inconclusive(judgement: Judgement, why: str, *, settled: bool = False) -> Judgement:
+    return replace(
+        judgement,
+        verdict="inconclusive",
+        reason=f"is inconclusive: {why}",
+        accepted_by=None,
+        settled=settled,
+    )
+
+
+def _judge_alone(record: Record, changes: list[str], tolerance: float) -> Judgement:
+    times = record.times_us
+    judgement = Judgement(
+        "new",
+        "cannot be compared with its baseline: " + ", ".join(changes)
+        if changes
+        else "has no baseline",
+        causes=tuple(changes),
+        accepted_by="new",
+        settled=statistics.estimate(times).margin <= tolerance,
+    )
+    if changes and record.fallback:
+        why = f"the events timer had to stand in, because {record.fallback}"
+        return _inconclusive(judgement, why, settled=True)
+    spread = statistics.spread(times)
+    if spread * _SPREADS_IN_TOLERANCE > max(_WIDEST_FOR_NOISE, tolerance):
+        return _inconclusive(judgement, f"its rounds vary by {percent(spread)}, too much to gate")
+    return judgement
+
+
+def _widened(tolerance: float, observations: list[Observation], unknown_card: bool) -> float:
+    noise = max(statistics.spread(seen.rounds_us) for seen in observations)
+    tolerance = max(tolerance, min(noise * _SPREADS_IN_TOLERANCE, _WIDEST_FOR_NOISE))
+    if unknown_card:
+        times = [statistics.estimate(seen.rounds_us).value for seen in observations]
+        tolerance += max(_BETWEEN_CARDS, max(times) / min(times) - 1)
+    return tolerance
+
+
+def _compare(record: Record, baseline: Baseline, tolerance: float) -> Judgement:
+    observations = baseline.observations_for(record.card)
+    unknown_card = record.card not in baseline.cards
+    tolerance = _widened(tolerance, observations, unknown_card)
+    old = [time_us for seen in observations for time_us in seen.rounds_us]
+    new = record.times_us
+    ratio = statistics.ratio(new, old)
+    old_us, new_us = statistics.estimate(old).value, statistics.estimate(new).value
+    bounded = math.isfinite(ratio.margin)
+    compared = Judgement(
+        "same",
+        baseline_us=old_us,
+        ratio=ratio.value,
+        interval=(ratio.low, ratio.high) if bounded else None,
+        tolerance=tolerance,
+        detectable=max(tolerance, ratio.margin) if bounded else None,
+        unknown_card=unknown_card,
+        causes=causes(record, baseline),
+    )
+    times = (
+        f"{microseconds(new_us)}, baseline {microseconds(old_us)}, tolerance {percent(tolerance)}"
+    )
+    limit = 1 + tolerance
+    confirmed = len(new) >= ROUNDS_TO_CONFIRM
+    faster = ratio.value < 1 / limit and ratio.high < 1
+
+    def changed(verdict: Literal["slower", "faster"], how: str) -> Judgement:
+        return replace(
+            compared,
+            verdict=verdict,
+            reason=f"{how}: {times}",
+            causes=compared.causes or (NO_CAUSE,),
+            accepted_by=verdict,
+            # A change that is near the tolerance gets every round before it stands.
+            settled=confirmed and not (ratio.low < limit < ratio.high),
+        )
+
+    if ratio.value > limit and ratio.low > 1:
+        return changed("slower", f"is {percent(ratio.value - 1)} slower")
+    if costs := added_costs(baseline.facts, record.facts, faster=faster):
+        return changed("slower", f"is slower by what it costs ({', '.join(costs)})")
+    if faster:
+        return changed("faster", f"takes {percent(1 - ratio.value)} less time")
+    if ratio.value > limit:
+        return _inconclusive(compared, f"it looks slower, but noise could explain that: {times}")
+    if ratio.high > limit and ratio.margin > tolerance:
+        return _inconclusive(
+            compared,
+            f"its rounds vary by {percent(statistics.spread(new))}, against "
+            f"{percent(statistics.spread(old))} in its baseline, too much to see a change: {times}",
+        )
+    return replace(
+        compared,
+        reason=f"is unchanged: {times}",
+        accepted_by="new" if unknown_card else None,
+        settled=ratio.high <= limit and ratio.value >= 1 / limit,
+    )
+
+
+def _hold_to_min_share(record: Record, judgement: Judgement) -> Judgement:
+    if record.min_share is None or record.roofline is None:
+        return judgement
+    time = statistics.estimate(record.times_us)
+    allowed_us = record.roofline.time_us / record.min_share
+    if time.value <= allowed_us:
+        return judgement
+    shortfall = (
+        f"{percent(record.roofline.time_us / time.value)} of its roofline "
+        f"({record.roofline.term}), under its min_share of {percent(record.min_share)}"
+    )
+    if judgement.verdict == "slower":
+        # No update can accept a missed share: the bound is in the test.
+        return replace(judgement, reason=f"{judgement.reason}; at {shortfall}", accepted_by=None)
+    if time.low <= allowed_us:
+        return _inconclusive(judgement, f"it looks to be at {shortfall}, within its noise")
+    return replace(
+        judgement,
+        verdict="slower",
+        reason=f"is at {shortfall}: {microseconds(time.value)}, limit {microseconds(allowed_us)}",
+        accepted_by=None,
+        settled=len(record.rounds) >= ROUNDS_TO_CONFIRM,
+    )
+
+
+def judge_speedup(fast: Record, slow: Record, factor: float) -> Judgement | None:
+    """Return what is wrong with the claim that `fast` is `factor` times faster, if anything."""
+    if _fault(fast) or _fault(slow):
+        return None  # that case already fails, for a better reason
+    speedup = statistics.ratio(slow.times_us, fast.times_us)
+    if speedup.value >= factor:
+        return None
+    fast_us, slow_us = (statistics.estimate(side.times_us).value for side in (fast, slow))
+    claim = (
+        f"{speedup.value:.2f}× as fast as {slow.name or slow.id}, not {factor:g}×: "
+        f"{microseconds(fast_us)} against {microseconds(slow_us)}"
+    )
+    missed = Judgement("slower", f"is {claim}")
+    if disturbance := fast.disturbance or slow.disturbance:
+        return _inconclusive(missed, disturbance, settled=True)
+    if speedup.high >= factor:
+        return _inconclusive(missed, f"within its noise, it looks {claim}", settled=True)
+    return missed

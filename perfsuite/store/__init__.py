@@ -1,0 +1,1 @@
+"""Baseline files, run files and pytest-benchmark's files."""

@@ -1,0 +1,78 @@
+"""Reads pytest-benchmark's JSON as a run."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+
+from perfsuite.core.devices import model_key
+from perfsuite.core.gate import Case
+from perfsuite.core.records import Method, Record, Round, TimerName
+from perfsuite.core.runs import Run
+from perfsuite.core.verdicts import Judgement
+from perfsuite.store.documents import convert
+
+
+class _Stats(msgspec.Struct):
+    median: Annotated[float, msgspec.Meta(gt=0, le=1e6)]  # seconds
+
+
+class _Ours(msgspec.Struct):
+    """What our plugin leaves in the rows that it fills."""
+
+    module: str
+    test: str
+    name: str | None
+    device: str
+    timer: TimerName
+
+
+class _Extra(msgspec.Struct):
+    perfsuite: _Ours | None = None
+
+
+class _Benchmark(msgspec.Struct):
+    fullname: str
+    stats: _Stats
+    extra_info: _Extra = msgspec.field(default_factory=_Extra)
+
+
+class _Cpu(msgspec.Struct):
+    brand_raw: str = ""
+
+
+class _Machine(msgspec.Struct):
+    cpu: _Cpu = msgspec.field(default_factory=_Cpu)
+
+
+class _File(msgspec.Struct):
+    machine_info: _Machine
+    benchmarks: list[_Benchmark]
+    datetime: str | None = None
+
+
+def recognises(document: Any) -> bool:
+    return isinstance(document, dict) and {"benchmarks", "machine_info"} <= document.keys()
+
+
+def to_run(document: Any, path: Path) -> Run:
+    file = convert(document, _File, path)
+    cpu = model_key(file.machine_info.cpu.brand_raw)
+    return Run(tuple(_case(row, cpu) for row in file.benchmarks), started=file.datetime)
+
+
+def _case(row: _Benchmark, cpu: str) -> Case:
+    module, _, test = row.fullname.partition("::")
+    origin = row.extra_info.perfsuite or _Ours(module.removesuffix(".py"), test, None, cpu, "host")
+    record = Record(
+        module=origin.module,
+        test=origin.test,
+        name=origin.name,
+        device=origin.device,
+        card="unknown",
+        method=Method(origin.timer, "warm", sustained=True, move=False),
+        inputs="",
+        # Samples from one process are not independent evidence, so the whole file is one round.
+        rounds=(Round(row.stats.median * 1e6),),
+    )
+    return Case(record, Judgement("new", "has no baseline"), "passed")
