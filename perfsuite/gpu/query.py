@@ -1,0 +1,47 @@
+"""Asks torch and the driver which GPU this is."""
+
+import functools
+import hashlib
+from typing import Any
+
+import torch
+
+from perfsuite.core.devices import NO_GPU, Device
+from perfsuite.gpu import nvml
+
+
+def has_gpu() -> bool:
+    # ROCm builds answer to torch.cuda too, but nothing here can drive their cards.
+    return torch.cuda.is_available() and not torch.version.hip
+
+
+def current_device() -> Device:
+    return _describe(torch.cuda.current_device()) if has_gpu() else NO_GPU
+
+
+def current_uuid() -> str:
+    return str(torch.cuda.get_device_properties(torch.cuda.current_device()).uuid)
+
+
+def current_card() -> str:
+    """Identify the physical card, without putting its UUID in files that get published."""
+    return hashlib.sha256(current_uuid().encode()).hexdigest()[:12]
+
+
+@functools.cache
+def _describe(index: int) -> Device:
+    properties: Any = torch.cuda.get_device_properties(index)  # older stubs lack some fields
+    # Grace systems reach the host over NVLink, so their PCIe link says nothing.
+    on_grace = properties.name.startswith(("NVIDIA GH", "NVIDIA GB"))
+    return Device(
+        name=properties.name,
+        sm_count=properties.multi_processor_count,
+        l2_bytes=properties.L2_cache_size,
+        memory_bytes=properties.total_memory,
+        shared_limit=properties.shared_memory_per_block_optin,
+        capability=properties.major * 10 + properties.minor,
+        clock_hz=properties.clock_rate * 1e3,
+        # Two transfers a clock; the clock is in kHz and the bus in bits.
+        memory_bandwidth=2 * properties.memory_clock_rate * 1e3 * properties.memory_bus_width / 8,
+        link_bandwidth=0 if on_grace else nvml.link_bandwidth(str(properties.uuid)),
+    )

@@ -1,0 +1,1 @@
+"""Times a call: warm-up, output check, timers and rounds."""

@@ -1,0 +1,121 @@
+"""Reads the GPU's activity records, as a Chrome trace holds them, into one summary for each call.
+
+A call is bracketed by two launches of a marker kernel. CUPTI numbers API calls in order and gives
+each GPU record its launch's number, so what lies between two markers is the call's own, whatever
+its stream or thread. No host clock is compared with the GPU's.
+"""
+
+import bisect
+import hashlib
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from perfsuite.core.records import Kernel
+
+Event = dict[str, Any]
+
+_GPU_CATEGORIES = ("kernel", "gpu_memcpy", "gpu_memset")
+_API_CATEGORIES = ("cuda_runtime", "cuda_driver")
+_KERNEL_LAUNCH = re.compile(r"Launch(Cooperative)?Kernel|GraphLaunch")
+_SYNC = re.compile(r"(Stream|Device|Event|Ctx)Synchronize|^cudaMemcpy(_ptds)?$")
+_LONGEST_NAME = 80
+
+
+class IncompleteTraceError(Exception):
+    """The records cannot be trusted to hold all of the call's time."""
+
+
+class CallActivity(NamedTuple):
+    busy_us: float  # overlaps counted once
+    span_us: float
+    launches: int  # a CUDA Graph is one, however many kernels it holds
+    syncs: int
+    kernels: tuple[Kernel, ...]
+    elsewhere: bool  # all of it ran on another GPU than the markers
+
+
+def split_calls(events: Iterable[Event], marker: str, calls: int) -> list[CallActivity]:
+    """Summarise each of `calls` bracketed calls, or raise if any record may be missing."""
+    relevant = sorted(
+        (event for event in events if event.get("cat") in _GPU_CATEGORIES + _API_CATEGORIES),
+        key=_number,
+    )
+    numbers = [_number(event) for event in relevant]
+    markers = [event for event in relevant if event["cat"] == "kernel" and event["name"] == marker]
+    if len(markers) != 2 * calls:
+        raise IncompleteTraceError(
+            "the profiler lost records" if markers else "the profiler recorded nothing"
+        )
+    activities = []
+    for before, after in zip(markers[::2], markers[1::2], strict=True):
+        first = bisect.bisect_right(numbers, _number(before))
+        end = bisect.bisect_left(numbers, _number(after))
+        activities.append(_summarise(relevant[first:end], before["args"].get("device")))
+    # A graph's kernels share one number, so losing some of them shows only here.
+    if len({_signature(activity) for activity in activities}) > 1:
+        raise IncompleteTraceError("the call did not run the same kernels each time")
+    return activities
+
+
+def busy_time(intervals: Iterable[tuple[float, float]]) -> float:
+    """Return the length of the union of (start, duration) intervals."""
+    total, reached = 0.0, float("-inf")
+    for start, duration in sorted(intervals):
+        total += max(0.0, min(duration, start + duration - reached))
+        reached = max(reached, start + duration)
+    return total
+
+
+def _number(event: Event) -> int:
+    return int(event.get("args", {}).get("correlation", -1))
+
+
+def _signature(activity: CallActivity) -> frozenset[tuple[str, int]]:
+    counts: Counter[str] = Counter()
+    for kernel in activity.kernels:
+        counts[kernel.name] += kernel.count
+    return frozenset(counts.items())
+
+
+def _summarise(events: Sequence[Event], device: int | None) -> CallActivity:
+    on_gpu = [event for event in events if event["cat"] in _GPU_CATEGORIES]
+    api_calls = [event for event in events if event["cat"] in _API_CATEGORIES]
+    recorded = {_number(event) for event in on_gpu}
+    launched = {_number(event) for event in api_calls if _KERNEL_LAUNCH.search(event["name"])}
+    if launched - recorded or any(e["dur"] <= 0 for e in on_gpu if e["cat"] == "kernel"):
+        raise IncompleteTraceError("the profiler lost records")
+    origin = min((event["ts"] for event in on_gpu), default=0)
+    intervals = [(event["ts"] - origin, event["dur"]) for event in on_gpu]
+    return CallActivity(
+        busy_us=busy_time(intervals),
+        span_us=max((start + duration for start, duration in intervals), default=0),
+        launches=len(recorded),
+        syncs=sum(bool(_SYNC.search(event["name"])) for event in api_calls),
+        kernels=tuple(
+            replace(kernel, count=count) for kernel, count in Counter(map(_kernel, on_gpu)).items()
+        ),
+        elsewhere=bool(on_gpu) and all(event["args"].get("device") != device for event in on_gpu),
+    )
+
+
+def _kernel(event: Event) -> Kernel:
+    details = event["args"]
+    return Kernel(
+        name=short_name(event["name"]),
+        grid=tuple(details.get("grid", ())),
+        block=tuple(details.get("block", ())),
+        registers=details.get("registers per thread"),
+        shared_bytes=details.get("shared memory"),
+    )
+
+
+def short_name(name: str) -> str:
+    """Fit a C++ template's name on a line. A digest keeps different ones apart."""
+    name = re.sub(r"^void |at::native::|\(anonymous namespace\)::", "", name)
+    if len(name) <= _LONGEST_NAME:
+        return name
+    return f"{name[: _LONGEST_NAME - 7]}…{hashlib.sha256(name.encode()).hexdigest()[:6]}"

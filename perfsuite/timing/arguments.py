@@ -1,0 +1,143 @@
+"""Keeps a call's arguments as it found them, and moves them to new addresses between rounds.
+
+A tensor is moved by pointing the same Python object at a copy of its storage. Autograd graphs and
+`setup` closures that hold the object follow it, and the original memory stays allocated, so a
+CUDA Graph or pointer table that was built on it never dangles.
+"""
+
+from collections import deque
+from typing import Any
+
+import numpy as np
+import torch
+
+from perfsuite.timing import memory
+from perfsuite.timing.inputs import leaves
+
+_ALIGNMENT = {"cuda": 512, "cpu": 64}  # what torch's allocators give
+# The rest of the free memory is left to the call's own outputs and workspace.
+_SHARE_OF_ROOM = 4
+_MOST_PLACES = 10
+
+
+class _Allocation:
+    """One storage, and the argument tensors that view it."""
+
+    def __init__(self, views: list[torch.Tensor]) -> None:
+        self.views = views
+        self.home = self.live = memory.raw_bytes(views[0])
+        self.size = self.home.numel()
+        fits = self.size * _SHARE_OF_ROOM <= memory.room_bytes(self.home.device)
+        self.saved: torch.Tensor | None = self.home.to(
+            self.home.device if fits else "cpu", copy=True
+        )
+        self.layouts = [self._layout(view) for view in views]
+        self.movable = (
+            self.home.data_ptr() % _ALIGNMENT.get(self.home.device.type, 1) == 0
+            # A copy would lose pinning or sharing, and a new view would lose its lazy sign.
+            and (self.home.is_cuda or not (self.home.is_pinned() or self.home.is_shared()))
+            and not any(view.is_conj() or view.is_neg() for view in views)
+        )
+
+    @staticmethod
+    def _layout(view: torch.Tensor) -> tuple[Any, ...]:
+        return view.storage_offset(), view.shape, view.stride()
+
+    def drop_copy_unless_overwritten(self) -> None:
+        assert self.saved is not None
+        if self.home.untyped_storage().nbytes() != self.size or any(
+            view.untyped_storage().data_ptr() != self.home.data_ptr() for view in self.views
+        ):
+            self.saved, self.movable = None, False  # the call manages this memory itself
+        elif memory.same_bytes(self.home, self.saved):
+            self.saved = None
+
+    def restore(self) -> None:
+        if self.saved is not None:
+            self.live.copy_(self.saved)
+
+    def point_at(self, place: torch.Tensor) -> None:
+        for view, layout in zip(self.views, self.layouts, strict=True):
+            with torch.inference_mode(view.is_inference()):
+                view.data = view.new_empty(0).set_(place.untyped_storage(), *layout)
+        self.live = place
+
+
+class Arguments:
+    """The tensors and arrays in a call's arguments. Make one before the first call."""
+
+    def __init__(self, arguments: object) -> None:
+        found = list(leaves(arguments))
+        self.tensors = [leaf for leaf in found if isinstance(leaf, torch.Tensor)]
+        trained = [tensor for tensor in self.tensors if tensor.requires_grad and tensor.is_leaf]
+        self._gradients = [(tensor, tensor.grad) for tensor in trained]
+        everything = self.tensors + [grad for _, grad in self._gradients if grad is not None]
+        plain = filter(memory.has_plain_storage, everything)
+        self._allocations = [_Allocation(views) for views in memory.by_storage(plain)]
+        self._arrays = [
+            (leaf, leaf.copy())
+            for leaf in found
+            if isinstance(leaf, np.ndarray) and leaf.flags.writeable
+        ]
+        self._earlier_places: deque[object] = deque()
+        self._inspected = False
+        self.short_of_memory = False
+
+    def find_overwritten(self) -> None:
+        """After the first call, keep copies of only what it changed."""
+        self._inspected = True
+        for allocation in self._allocations:
+            allocation.drop_copy_unless_overwritten()
+        self._arrays = [(a, saved) for a, saved in self._arrays if a.tobytes() != saved.tobytes()]
+
+    @property
+    def overwritten(self) -> list[object]:
+        """The arguments whose memory the call writes to."""
+        written = {id(v) for a in self._allocations if a.saved is not None for v in a.views}
+        tensors: list[object] = [tensor for tensor in self.tensors if id(tensor) in written]
+        return tensors + [array for array, _ in self._arrays]
+
+    @property
+    def need_restoring(self) -> bool:
+        return bool(self.overwritten or self._gradients)
+
+    def restore(self) -> None:
+        for allocation in self._allocations:
+            allocation.restore()
+        for array, saved in self._arrays:
+            np.copyto(array, saved)
+        for tensor, gradient in self._gradients:
+            tensor.grad = gradient
+
+    def move(self, last_result: object = None) -> None:
+        """Go to new addresses. Holding `last_result` makes the call's own outputs move too."""
+        movable = [allocation for allocation in self._allocations if allocation.movable]
+        if not movable:
+            return
+        outputs = [leaf for leaf in leaves(last_result) if isinstance(leaf, torch.Tensor)]
+        needed = sum(allocation.size for allocation in movable)
+        needed += sum(output.nbytes for output in outputs if memory.has_plain_storage(output))
+        # Earlier places stay allocated while there is room, or the allocator would hand them back.
+        self._earlier_places.append(([allocation.live for allocation in movable], outputs))
+        device = max(movable, key=lambda allocation: allocation.size).home.device
+
+        def fits() -> bool:
+            return needed * _SHARE_OF_ROOM <= memory.room_bytes(device)
+
+        while self._earlier_places and (len(self._earlier_places) > _MOST_PLACES or not fits()):
+            self._earlier_places.popleft()
+        if not fits():
+            self.short_of_memory = True
+            return
+        for allocation in movable:
+            allocation.point_at(allocation.live.clone())
+
+    def put_back(self) -> None:
+        """Leave every argument at its own address, with the values that it came with."""
+        if not self._inspected:  # the first call raised, perhaps halfway through a write
+            self.find_overwritten()
+        for allocation in self._allocations:
+            if allocation.live is not allocation.home:
+                allocation.point_at(allocation.home)
+        self._earlier_places.clear()
+        self.restore()

@@ -1,0 +1,85 @@
+"""A first look at a warmed-up call: how long it roughly takes, and what it does on the GPU."""
+
+import time
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
+
+import torch
+from msgspec.structs import replace
+
+from perfsuite.core.records import Facts
+from perfsuite.timing import instruments, profiler
+from perfsuite.timing.activity import CallActivity, IncompleteTraceError
+from perfsuite.timing.call import Call
+from perfsuite.timing.timers import Pace
+
+_T = TypeVar("_T")
+_TRACE_TRIES = 3
+_CALLS = 2
+
+
+class Survey(NamedTuple):
+    pace: Pace
+    facts: Facts = Facts()
+    activity: CallActivity | None = None
+    trace_problem: str | None = None
+
+
+def retrying(traced: Callable[[], _T]) -> _T:
+    for _ in range(_TRACE_TRIES - 1):
+        try:
+            return traced()
+        except IncompleteTraceError:
+            continue
+    return traced()
+
+
+def survey_host(call: Call) -> Survey:
+    return Survey(Pace(min(_host_seconds(call) for _ in range(_CALLS)), 0))
+
+
+def survey_gpu(call: Call) -> Survey:
+    """This also attaches CUPTI, so every host timing pays its overhead, whatever ran before."""
+    call.prepare()
+    torch.cuda.synchronize()
+    torch.cuda.reset_peak_memory_stats()
+    before = _requested_bytes("current")
+    with profiler.watching_spills() as spills:
+        call()
+    facts = Facts(peak_memory_bytes=_requested_bytes("peak") - before)
+
+    def run() -> None:
+        for _ in range(_CALLS):
+            call.prepare()
+            instruments.mark()
+            call()
+            instruments.mark()
+
+    try:
+        activity, problem = retrying(lambda: profiler.trace(run, _CALLS))[-1], None
+    except IncompleteTraceError as error:
+        activity, problem = None, str(error)
+    host_s = _host_seconds(call, torch.cuda.synchronize)
+    start = time.perf_counter()
+    torch.cuda.synchronize()
+    if activity is None:
+        return Survey(Pace(host_s, host_s + time.perf_counter() - start), facts, None, problem)
+    if not activity.launches:
+        return Survey(Pace(host_s, 0), Facts(), activity)
+    kernels = tuple(replace(one, spill_bytes=spills.get(one.name)) for one in activity.kernels)
+    facts = replace(facts, launches=activity.launches, syncs=activity.syncs, kernels=kernels)
+    return Survey(Pace(host_s, activity.busy_us / 1e6), facts, activity)
+
+
+def _host_seconds(call: Call, wait: Callable[[], None] = lambda: None) -> float:
+    call.prepare()
+    wait()
+    start = time.perf_counter()
+    call()
+    return time.perf_counter() - start
+
+
+def _requested_bytes(which: str) -> int:
+    # Requested, not allocated: the allocator rounds up by what happens to be in its cache.
+    stats = torch.cuda.memory_stats()
+    return int(stats.get(f"requested_bytes.all.{which}") or stats[f"allocated_bytes.all.{which}"])
