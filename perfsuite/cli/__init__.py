@@ -1,0 +1,21 @@
+"""The `perfsuite` command."""
+
+import click
+
+import perfsuite
+from perfsuite.cli.report import report
+from perfsuite.cli.run import run
+
+
+@click.group(commands=[run, report], context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(perfsuite.__version__, prog_name="perfsuite")
+def main() -> None:
+    """Performance regression tests for GPU kernels.
+
+    \b
+    Exit status:
+      0  nothing regressed
+      1  a regression, or a failed test
+      2  bad usage or a bad file
+      3  interrupted, inconclusive, or nothing was measured
+    """

@@ -1,0 +1,74 @@
+"""Fills pytest-benchmark's rows with our samples, so that its table and JSON show device times."""
+
+from collections.abc import Generator, Iterable
+from types import SimpleNamespace
+from typing import Any
+
+import pytest
+
+from perfsuite.core.gate import Case
+from perfsuite.plugin.options import Settings
+
+
+class BenchmarkBridge:
+    def __init__(self, config: pytest.Config, settings: Settings) -> None:
+        self._config = config
+        # `perfsuite run` has its own table, and adds the second only for those who ask for it.
+        arguments = (*config.invocation_params.args, *config.getini("addopts"))
+        asked = any(str(argument).startswith("--benchmark-") for argument in arguments)
+        self._wanted = asked or not settings.run_command
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_collection_modifyitems(
+        self, items: list[pytest.Item]
+    ) -> Generator[None, None, None]:
+        """Have --benchmark-only and --benchmark-skip count our tests as benchmarks."""
+        lent: list[list[str]] = []
+        if any(self._config.getoption(f"benchmark_{flag}", False) for flag in ("only", "skip")):
+            for item in items:
+                names = getattr(item, "fixturenames", [])
+                if "perf" in names and "benchmark" not in names:
+                    names.append("benchmark")
+                    lent.append(names)
+        try:
+            return (yield)
+        finally:
+            for names in lent:
+                names.remove("benchmark")
+
+    def add_rows(self, nodeid: str, cases: Iterable[Case]) -> None:
+        session = getattr(self._config, "_benchmarksession", None)
+        if session is not None and self._wanted:
+            valid = (case for case in cases if case.judgement.verdict != "invalid")
+            session.benchmarks.extend(_row(nodeid, case) for case in valid)
+
+
+def _row(nodeid: str, case: Case) -> Any:
+    from pytest_benchmark.stats import Metadata
+
+    record = case.record
+    suffix = f"::{record.name}" if record.name else ""
+    ours = {
+        "module": record.module,
+        "test": record.test,
+        "name": record.name,
+        "device": record.device,
+        "timer": record.method.timer,
+        "verdict": case.judgement.verdict,
+    }
+    # Metadata copies these from a fixture, which the controller does not have.
+    fixture = SimpleNamespace(
+        name=record.test + suffix,
+        fullname=nodeid + suffix,
+        group=None,
+        param=record.test.partition("[")[2].removesuffix("]") or None,
+        params=None,
+        extra_info={"perfsuite": ours},
+        cprofile_stats=None,
+        has_error=False,
+    )
+    row = Metadata(fixture, iterations=1, options={"timer": f"perfsuite {record.method.timer}"})
+    for one in record.rounds:
+        for time_us in one.samples_us:
+            row.update(time_us / 1e6)
+    return row

@@ -1,0 +1,167 @@
+"""Builds the run from the tests' reports, writes its files and prints its summary."""
+
+import subprocess
+from collections.abc import Generator
+from datetime import UTC, datetime
+from pathlib import Path
+
+import pytest
+from msgspec.structs import replace
+
+import perfsuite
+from perfsuite.core.devices import Device
+from perfsuite.core.errors import FileError, InputError
+from perfsuite.core.gate import Case
+from perfsuite.core.runs import Mishap, Run
+from perfsuite.plugin.bridge import BenchmarkBridge
+from perfsuite.plugin.message import detach
+from perfsuite.plugin.options import Settings
+from perfsuite.plugin.project import Project
+from perfsuite.report.text import text_report
+from perfsuite.store.baselines import BaselineFolder
+from perfsuite.store.runs import write_run
+
+
+class Controller:
+    NAME = "perfsuite-controller"
+
+    def __init__(
+        self, config: pytest.Config, settings: Settings, project: Project, bridge: BenchmarkBridge
+    ) -> None:
+        self._config, self._settings, self._project = config, settings, project
+        self._bridge = bridge
+        self._started = datetime.now(UTC).isoformat(timespec="seconds")
+        # By node id, so that a rerun replaces its first try.
+        self._cases: dict[str, tuple[Case, ...]] = {}
+        self._mishaps: dict[str, Mishap] = {}
+        self._errors: list[str] = []
+        self._devices: set[Device] = set()
+        self._lacked_gpu = self._interrupted = False
+        # A run that has nothing to do with us is left alone.
+        self._involved = bool(
+            settings.run_command
+            or settings.run_file
+            or settings.policy.strict
+            or settings.policy.update
+        )
+        self.run: Run | None = None
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        message = detach(report)
+        if report.when == "setup":
+            self._mishaps.pop(report.nodeid, None)
+        test = message.test if message else report.nodeid
+        expected_to_fail = hasattr(report, "wasxfail")
+        if report.failed:
+            self._mishaps[report.nodeid] = Mishap(test, "failed", _reason(report))
+        if message is None:
+            return
+        self._involved |= message.timed
+        self._lacked_gpu |= message.lacked_gpu
+        self._devices.update(message.devices)
+        if message.error:
+            self._errors.append(message.error)
+        if message.cases:
+            self._cases[report.nodeid] = tuple(
+                replace(case, waived=expected_to_fail and case.outcome != "passed")
+                for case in message.cases
+            )
+        undecided = any(case.outcome == "skipped" for case in message.cases)
+        if report.skipped and message.timed and not (expected_to_fail or undecided):
+            self._mishaps[report.nodeid] = Mishap(test, "skipped", _reason(report))
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if report.failed:
+            self._errors.append(f"Cannot collect {report.nodeid}: {_reason(report)}")
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_exception_interact(
+        self, call: pytest.CallInfo[object], report: pytest.CollectReport | pytest.TestReport
+    ) -> None:
+        # Such as a bad Work at module level, which needs no traceback either.
+        error = call.excinfo.value if call.excinfo else None
+        if isinstance(report, pytest.CollectReport) and isinstance(error, InputError):
+            report.longrepr = str(error)
+
+    def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
+        # pytest raises subclasses of its own to stop after a failure or a collection error.
+        self._interrupted = excinfo.type in (KeyboardInterrupt, pytest.exit.Exception)
+
+    # Outermost, so that the rows are there before pytest-benchmark saves them.
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None, None, None]:
+        options = self._config.option
+        if self._involved and not (options.collectonly or options.setuponly or options.setupplan):
+            run = self.run = self._finish()
+            for nodeid, cases in self._cases.items():
+                self._bridge.add_rows(nodeid, cases)
+            green = session.exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED)
+            if green and (run.errors or run.strict_failure):
+                session.exitstatus = pytest.ExitCode.TESTS_FAILED
+        return (yield)
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+        if self.run is None:
+            return
+        terminalreporter.section("perfsuite")
+        for text, colour in text_report(self.run):
+            terminalreporter.line(text, **({colour: True} if colour else {}))
+        if any(case.recorded for case in self.run.cases):
+            terminalreporter.line(f"The baselines are in {self._settings.baselines}")
+        elif self._settings.policy.update and self.run.errors:
+            terminalreporter.line("No baseline was changed.")
+
+    def _finish(self) -> Run:
+        cases = [case for of_test in self._cases.values() for case in of_test]
+        if self._config.pluginmanager.has_plugin("dsession"):  # workers finish in any order
+            cases.sort(key=lambda case: (case.record.module, case.record.test))
+        run = Run(
+            cases=tuple(self._record_baselines(cases)),
+            mishaps=tuple(self._mishaps.values()),
+            errors=tuple(dict.fromkeys(self._errors)),
+            devices=tuple(sorted(self._devices, key=lambda device: device.name)),
+            strict=self._settings.policy.strict,
+            lacked_gpu=self._lacked_gpu,
+            interrupted=self._interrupted,
+            started=self._started,
+            perfsuite=perfsuite.__version__,
+        )
+        if self._settings.run_file:
+            root = self._project.root
+            changes = _git(root, "status", "--porcelain", "--untracked-files=no")
+            run = replace(run, commit=_git(root, "rev-parse", "HEAD"), dirty=bool(changes))
+            try:
+                write_run(self._settings.run_file, run)
+            except FileError as error:
+                run = replace(run, errors=(*run.errors, str(error)))
+        return run
+
+    def _record_baselines(self, cases: list[Case]) -> list[Case]:
+        if not self._errors:  # bad input changes no baseline
+            try:
+                BaselineFolder(self._settings.baselines).record(
+                    (case for case in cases if case.recorded),
+                    shipped=self._settings.policy.shipping,
+                )
+            except FileError as error:
+                self._errors.append(str(error))
+        return [replace(case, recorded=False) for case in cases] if self._errors else cases
+
+
+def _reason(report: pytest.TestReport | pytest.CollectReport) -> str:
+    """Return the one line that says why a test failed or was skipped."""
+    if isinstance(report.longrepr, tuple):
+        return report.longrepr[2].removeprefix("Skipped: ")
+    if crash := getattr(report.longrepr, "reprcrash", None):
+        return str(crash.message).partition("\n")[0].removeprefix("Failed: ")
+    return report.longreprtext.rpartition("\n")[2].removeprefix("E ").strip()
+
+
+def _git(folder: Path, *arguments: str) -> str | None:
+    command = ["git", "--no-optional-locks", *arguments]
+    try:
+        done = subprocess.run(command, cwd=folder, capture_output=True, timeout=10, check=True)
+    except (OSError, subprocess.SubprocessError):
+        return None
+    return done.stdout.decode(errors="replace").strip()

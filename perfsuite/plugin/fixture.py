@@ -1,0 +1,121 @@
+"""The `perf` fixture, and what it returns. Both are public."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from perfsuite.core.errors import InputError
+from perfsuite.core.records import CacheState, Method, Record, TimerName
+from perfsuite.core.units import is_finite_number, parse_tolerance
+from perfsuite.core.work import Work
+from perfsuite.plugin.judging import TestJudge
+from perfsuite.timing.request import Request
+
+
+class Measurement:
+    """One timed call."""
+
+    def __init__(self, record: Record, judge: TestJudge) -> None:
+        self._record, self._judge = record, judge
+
+    @property
+    def time_us(self) -> float:
+        """The time of one call. It is NaN if nothing was launched, and the test then fails."""
+        return self._record.time_us or math.nan
+
+    @property
+    def roofline_share(self) -> float | None:
+        """The roofline's floor over the time, or None with no Work or no known peak."""
+        return self._record.roofline_share
+
+    @property
+    def launches(self) -> int | None:
+        """The kernels, copies and fills that one call launches. A CUDA Graph counts once."""
+        return self._record.facts.launches
+
+    @property
+    def peak_memory_bytes(self) -> int | None:
+        """The most GPU memory that one call holds through torch, its output included."""
+        return self._record.facts.peak_memory_bytes
+
+    @property
+    def spill_bytes(self) -> int | None:
+        """The most local memory a thread in any of the call's kernels, where it can be read."""
+        return self._record.facts.spill_bytes
+
+    def speedup_over(self, other: "Measurement") -> float:
+        """Return the other's time over this one's."""
+        return _measurement(other).time_us / self.time_us
+
+    def assert_faster(self, other: "Measurement", factor: float = 1.0) -> None:
+        """Fail unless this is at least `factor` times as fast, allowing for both sides' noise."""
+        __tracebackhide__ = True
+        if not is_finite_number(factor) or factor <= 0:
+            raise InputError(f"assert_faster needs a positive factor, not {factor!r}.")
+        self._judge.claim_speedup(self._record, _measurement(other)._record, factor)
+
+    def __repr__(self) -> str:
+        return f"<Measurement {self._record.id}: {self.time_us:.4g} µs>"
+
+
+class Perf:
+    """Times calls for one test."""
+
+    def __init__(self, judge: TestJudge) -> None:
+        self._judge = judge
+
+    def measure(
+        self,
+        fn: Callable[..., object],
+        /,
+        *args: object,
+        kwargs: Mapping[str, object] | None = None,
+        setup: Callable[[], object] | None = None,
+        expect: Any = None,
+        rtol: float | None = None,
+        work: Work | None = None,
+        min_share: float | None = None,
+        name: str | None = None,
+        tolerance: str | float | None = None,
+        timer: TimerName = "device",
+        cache: CacheState = "cold",
+        sustained: bool = False,
+        move: bool = True,
+    ) -> Measurement:
+        """Check and time `fn(*args, **kwargs)`. It is judged when the test's body ends.
+
+        kwargs: passed to `fn`. Tensors are found in nested arguments too.
+        setup: runs untimed before each call, such as to clear gradients.
+        expect: the right output, nested or not; or a callable that gets the result and raises.
+        rtol: the most that the error's norm may be of the reference's. The default is by dtype.
+        work, min_share: what the call must do, and the least share of that work's roofline.
+        name: tells a test's measurements apart.
+        tolerance: the slowdown that this case allows, such as "5%".
+        timer: "device" for the GPU's own records, "events", or "host" for the wall clock.
+        cache: "cold" evicts L2 before each call, and "warm" does not.
+        sustained: time a hot loop, where the default rests the card between calls.
+        move: False keeps tensors at their addresses, for CUDA Graphs and pointer tables.
+        """
+        __tracebackhide__ = True
+        request = Request(
+            module=self._judge.module,
+            test=self._judge.test,
+            name=name,
+            fn=fn,
+            args=args,
+            kwargs={} if kwargs is None else kwargs,
+            setup=setup,
+            expect=expect,
+            rtol=rtol,
+            work=work,
+            min_share=min_share,
+            tolerance=None if tolerance is None else parse_tolerance(tolerance),
+            method=Method(timer, cache, sustained, move),
+        )
+        return Measurement(self._judge.measure(request), self._judge)
+
+
+def _measurement(other: object) -> Measurement:
+    if not isinstance(other, Measurement):
+        raise InputError(f"Compare with what perf.measure returned, not a {type(other).__name__}.")
+    return other

@@ -1,0 +1,114 @@
+"""Where pytest enters. Each hook hands over to the module whose job it is."""
+
+from collections.abc import Generator
+
+import pytest
+
+from perfsuite.core.errors import InputError
+from perfsuite.plugin import markers, options
+from perfsuite.plugin.bridge import BenchmarkBridge
+from perfsuite.plugin.controller import Controller
+from perfsuite.plugin.fixture import Perf
+from perfsuite.plugin.judging import TestJudge
+from perfsuite.plugin.ledger import Ledger
+from perfsuite.plugin.message import Message, attach
+from perfsuite.plugin.project import Project, suite_folder
+
+_LEDGER = pytest.StashKey[Ledger]()
+_JUDGE = pytest.StashKey[TestJudge]()
+_LACKED_GPU = pytest.StashKey[bool]()
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    options.add_options(parser)
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    markers.register(config)
+    project = Project(config)
+    try:
+        settings = options.read_settings(config, project.root)
+    except InputError as error:
+        raise pytest.UsageError(str(error)) from None
+    if settings.run_command and config.args_source != pytest.Config.ArgsSource.ARGS:
+        config.args = [str(suite_folder())]
+    ledger = config.stash[_LEDGER] = Ledger(project, settings)
+    bridge = BenchmarkBridge(config, settings)
+    config.pluginmanager.register(ledger.inventory, "perfsuite-inventory")
+    config.pluginmanager.register(bridge, "perfsuite-bridge")
+    if not hasattr(config, "workerinput"):  # xdist's workers report, and the controller writes
+        controller = Controller(config, settings, project, bridge)
+        config.pluginmanager.register(controller, Controller.NAME)
+
+
+@pytest.fixture
+def perf(request: pytest.FixtureRequest) -> Perf:
+    """Time calls with `perf.measure(fn, *args)`. Each is judged against its baseline."""
+    item = request.node
+    judge = item.stash[_JUDGE] = TestJudge(item, request.config.stash[_LEDGER])
+    return Perf(judge)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_setup(item: pytest.Item) -> Generator[None, None, None]:
+    __tracebackhide__ = True
+    try:
+        item.stash[_LACKED_GPU] = markers.skip_unless_supported(item)
+        return (yield)
+    except InputError as error:
+        raise _one_sentence(error) from error
+
+
+def pytest_itemcollected(item: pytest.Item) -> None:
+    markers.add_feature_markers(item)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
+    # The outcome is set here because one raised in a fixture's teardown would count twice.
+    __tracebackhide__ = True
+    raised = None
+    try:
+        yield
+    except (KeyboardInterrupt, pytest.exit.Exception):
+        raise
+    except BaseException as error:
+        raised = error
+    judge = item.stash.get(_JUDGE, None)
+    try:
+        outcome = judge.conclude(raised) if judge else raised
+    except InputError as error:
+        outcome = error
+    if isinstance(outcome, InputError):
+        raise _one_sentence(outcome) from outcome
+    if outcome is not None:
+        raise outcome
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(
+    item: pytest.Item, call: pytest.CallInfo[None]
+) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    report = yield
+    judge = item.stash.get(_JUDGE, None)
+    cause = call.excinfo.value.__cause__ if call.excinfo else None
+    error = str(cause) if isinstance(cause, InputError) else None
+    if error and report.failed:
+        report.longrepr = error
+    timed = "perf" in getattr(item, "fixturenames", ())
+    if timed or error or item.get_closest_marker(markers.REQUIRES_GPU):
+        concluded = judge is not None and call.when == "call"
+        message = Message(
+            test=item.config.stash[_LEDGER].project.test_id(item),
+            timed=timed,
+            cases=tuple(judge.cases) if judge and concluded else (),
+            devices=tuple(judge.devices) if judge and concluded else (),
+            lacked_gpu=item.stash.get(_LACKED_GPU, False) or bool(judge and judge.lacked_gpu),
+            error=error,
+        )
+        attach(report, message)
+    return report
+
+
+def _one_sentence(error: InputError) -> BaseException:
+    return pytest.fail.Exception(str(error), pytrace=False)

@@ -1,0 +1,105 @@
+"""Gathers one test's records, and turns their verdicts into its outcome."""
+
+import functools
+
+import pytest
+from msgspec.structs import replace
+
+from perfsuite.core import gate
+from perfsuite.core.baselines import Baseline
+from perfsuite.core.devices import Device
+from perfsuite.core.errors import InputError
+from perfsuite.core.records import Record
+from perfsuite.core.verdicts import Judgement, judge_speedup
+from perfsuite.plugin import markers
+from perfsuite.plugin.ledger import Ledger
+from perfsuite.plugin.project import name_in_module
+from perfsuite.report.failures import failure_message, headline
+from perfsuite.timing.request import Request
+
+
+class SpeedupError(AssertionError):
+    """`assert_faster` missed."""
+
+    def __init__(self, case_id: str, judgement: Judgement) -> None:
+        super().__init__(f"{case_id} {judgement.reason}")
+        self.case_id, self.judgement = case_id, judgement
+
+
+class TestJudge:
+    __test__ = False
+
+    def __init__(self, item: pytest.Item, ledger: Ledger) -> None:
+        self._item, self._ledger = item, ledger
+        self.module, self.test = ledger.project.module(item.path), name_in_module(item)
+        self._records: dict[str, Record] = {}
+        self._claims: dict[str, Judgement] = {}
+        self._concluded = False
+        self.cases: list[gate.Case] = []
+        self.devices: set[Device] = set()
+        self.lacked_gpu = False
+
+    def measure(self, request: Request) -> Record:
+        __tracebackhide__ = True
+        if self._concluded:
+            raise InputError("perf.measure was called after the test ended, too late to be judged.")
+        if any(record.name == request.name for record in self._records.values()):
+            which = "with no name" if request.name is None else f"named {request.name!r}"
+            raise InputError(f"This test has two measurements {which}: give each its own name=.")
+        from perfsuite.gpu.query import has_gpu
+        from perfsuite.timing import rounds
+
+        if request.method.timer != "host" and not has_gpu():
+            self.lacked_gpu = True
+            pytest.skip(markers.NEEDS_GPU)
+        record, device = rounds.measure(request, self._needs_more_rounds)
+        self._records[record.id] = record
+        if device:
+            self.devices.add(device)
+        return record
+
+    def claim_speedup(self, fast: Record, slow: Record, factor: float) -> None:
+        __tracebackhide__ = True
+        missed = judge_speedup(fast, slow, factor)
+        if missed and missed.verdict == "slower":
+            raise SpeedupError(fast.id, missed)
+        if missed:
+            self._claims[fast.id] = missed
+
+    def conclude(self, raised: BaseException | None) -> BaseException | None:
+        """Judge every record, and return what the test should raise, given what its body did."""
+        self._concluded = True
+        if isinstance(raised, SpeedupError) and raised.case_id in self._records:
+            self._claims[raised.case_id] = raised.judgement
+        self.cases = [self._decide(record, raised) for record in self._records.values()]
+        failed = [case for case in self.cases if case.outcome == "failed"]
+        failed.sort(key=lambda case: case.judgement.verdict == "new")  # a regression comes first
+        undecided = [case for case in self.cases if case.outcome == "skipped"]
+        if failed:
+            reported = isinstance(raised, SpeedupError) and raised.case_id in self._records
+            if raised is None or reported or isinstance(raised, pytest.skip.Exception):
+                return pytest.fail.Exception(failure_message(failed), pytrace=False)
+            raised.add_note(failure_message(failed))
+        if raised is None and undecided:
+            return pytest.skip.Exception("; ".join(map(headline, undecided)))
+        return raised
+
+    def _baseline(self, record: Record) -> Baseline | None:
+        return self._ledger.baseline(record, self._item.path)
+
+    def _needs_more_rounds(self, record: Record) -> bool:
+        return gate.needs_more_rounds(record, self._baseline(record), self._ledger.policy)
+
+    def _decide(self, record: Record, raised: BaseException | None) -> gate.Case:
+        case = gate.decide(
+            replace(record, notes=markers.notes(self._item) + record.notes),
+            self._baseline(record),
+            self._ledger.policy,
+            orphans=functools.partial(
+                self._ledger.orphans, record, None if raised else self._records
+            ),
+            claim=self._claims.get(record.id),
+        )
+        # A body that failed may have found the output wrong, so nothing of it is recorded.
+        sound = raised is None or isinstance(raised, pytest.skip.Exception)
+        return case if sound else replace(case, recorded=False)

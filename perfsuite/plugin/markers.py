@@ -1,0 +1,53 @@
+"""The `requires_gpu` marker, and the markers that select by feature and architecture."""
+
+import pytest
+
+from perfsuite.core.architectures import FEATURES, check_feature
+from perfsuite.core.errors import InputError
+
+REQUIRES_GPU = "requires_gpu"
+NOTE = "perf_note"
+NEEDS_GPU = "needs a GPU"
+
+
+def register(config: pytest.Config) -> None:
+    for line in (
+        f"{REQUIRES_GPU}(*features): skip without a GPU that has these: {', '.join(FEATURES)}",
+        f"{NOTE}(text): show this text beside the test's cases in perfsuite's reports",
+        *(f"{feature}: added by {REQUIRES_GPU}({feature!r})" for feature in FEATURES),
+        *(
+            f"{family}: a path of perfsuite's suite that is written for {family.title()} cards"
+            for family in ("ampere", "hopper", "blackwell")
+        ),
+    ):
+        config.addinivalue_line("markers", line)
+
+
+def add_feature_markers(item: pytest.Item) -> None:
+    for mark in list(item.iter_markers(REQUIRES_GPU)):
+        for feature in mark.args:
+            if feature in FEATURES:  # an unknown one fails its test, in setup
+                item.add_marker(feature)
+
+
+def skip_unless_supported(item: pytest.Item) -> bool:
+    """Mark the test as skipped if the GPU cannot run it. Return True if there is no GPU at all."""
+    marks = list(item.iter_markers(REQUIRES_GPU))
+    if not marks:
+        return False
+    if any(mark.kwargs for mark in marks):
+        raise InputError(f'{REQUIRES_GPU} takes only feature names, as in {REQUIRES_GPU}("fp8").')
+    wanted = {check_feature(feature) for mark in marks for feature in mark.args}
+    from perfsuite.gpu.query import current_device
+
+    device = current_device()
+    missing = " and ".join(sorted(feature for feature in wanted if not device.has(feature)))
+    if not device:
+        item.add_marker(pytest.mark.skip(NEEDS_GPU + (f" with {missing}" if missing else "")))
+    elif missing:
+        item.add_marker(pytest.mark.skip(f"needs {missing}, which the {device.name} lacks"))
+    return not device
+
+
+def notes(item: pytest.Item) -> tuple[str, ...]:
+    return tuple(str(text) for mark in item.iter_markers(NOTE) for text in mark.args)

@@ -1,0 +1,80 @@
+"""Where the project and the shipped suite are, and the ids that follow from that."""
+
+import functools
+import os
+from pathlib import Path
+
+import pytest
+
+_PACKAGE = Path(__file__).parents[1]
+_SUITE_MARKER = "SHIPPED"
+_ROOT_MARKERS = ("pyproject.toml", "pytest.ini", "pytest.toml", "tox.ini", "setup.py", ".git")
+
+
+def suite_folder() -> Path:
+    return _carried("_suite", "tests/suite")
+
+
+def shipped_baselines_folder() -> Path:
+    return _carried("_baselines", "baselines")
+
+
+def _carried(in_wheel: str, in_clone: str) -> Path:
+    return _PACKAGE / in_wheel if (_PACKAGE / in_wheel).is_dir() else _PACKAGE.parent / in_clone
+
+
+@functools.cache
+def is_shipped(path: Path) -> bool:
+    """Tell a module of the shipped suite by its folder's marker, which a copy has too."""
+    return (path.parent / _SUITE_MARKER).is_file() and (path.parent / "least_shares.json").is_file()
+
+
+class Project:
+    def __init__(self, config: pytest.Config) -> None:
+        self.root = _find_root(config)
+
+    def module(self, path: Path) -> str:
+        if is_shipped(path):
+            return path.stem
+        # A module from outside, as with --pyargs, is named from its top package.
+        base = self.root
+        if not path.is_relative_to(base):
+            base = next(folder for folder in path.parents if not (folder / "__init__.py").exists())
+        return path.relative_to(base).as_posix().removesuffix(".py")
+
+    def test_id(self, node: pytest.Item | pytest.Collector) -> str:
+        return "::".join(filter(None, (self.module(node.path), name_in_module(node))))
+
+    def sources(self, module: str) -> list[Path]:
+        """Return the files that a module's name could stand for, and that exist."""
+        candidates = (folder / f"{module}.py" for folder in (self.root, suite_folder()))
+        return [path for path in candidates if path.is_file()]
+
+
+def name_in_module(node: pytest.Item | pytest.Collector) -> str:
+    # Not from the node id, which xdist's groups add to.
+    chain = node.listchain()
+    files = [index for index, link in enumerate(chain) if isinstance(link, pytest.File)]
+    return "::".join(link.name for link in chain[files[-1] + 1 :]) if files else node.name
+
+
+def _find_root(config: pytest.Config) -> Path:
+    """Find the root from the tests themselves.
+
+    pytest's rootdir will not do. It follows the working directory where there is no ini file, and
+    it is chosen before plugins load, when the value in `--perf-json out.json` looks like a test.
+    """
+    if config.getoption("rootdir") or config.getoption("inifilename"):
+        return config.rootpath
+    started_in = config.invocation_params.dir
+    given = [Path(os.path.normpath(started_in / arg.split("::")[0])) for arg in config.args]
+    # The installed suite is no part of the project: what it records must not land beside it.
+    own = [path for path in given if os.path.exists(path) and not path.is_relative_to(_PACKAGE)]
+    folders = [path if path.is_dir() else path.parent for path in own] or [started_in]
+    tests = Path(os.path.commonpath(folders))
+    if config.inipath and tests.is_relative_to(config.inipath.parent):
+        return config.inipath.parent
+    for folder in (tests, *tests.parents):
+        if any(os.path.exists(folder / marker) for marker in _ROOT_MARKERS):
+            return folder
+    return started_in if tests.is_relative_to(started_in) else tests

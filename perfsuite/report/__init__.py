@@ -1,0 +1,1 @@
+"""Turns runs into text and JSON."""
