@@ -1,0 +1,179 @@
+"""Attention's forward pass, on tensors of [batch, heads, length, head size]."""
+
+import math
+from typing import NamedTuple
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from triton.tools.tensor_descriptor import TensorDescriptor
+
+from perfsuite.core.work import Work
+from perfsuite.gpu.query import current_device
+from perfsuite.kernels.gemm import LARGE_SHARED_BYTES
+
+
+class Blocking(NamedTuple):
+    queries: int
+    keys: int  # must divide `queries`, so that the diagonal falls on a block's edge
+    warps: int
+    stages: int
+
+
+@triton.jit
+def _load_rows(  # type: ignore[no-untyped-def]
+    source, head, first, length,
+    ROWS: tl.constexpr, SIZE: tl.constexpr, TMA: tl.constexpr, AT_EDGE: tl.constexpr,
+):  # fmt: skip
+    """Load ROWS rows of one head. Rows past its end read as zero."""
+    if TMA:
+        block = source.load([head, first, 0]).reshape(ROWS, SIZE)
+    else:
+        rows = first + tl.arange(0, ROWS)
+        within_head = rows[:, None] * SIZE + tl.arange(0, SIZE)[None, :]
+        pointers = source + head.to(tl.int64) * length * SIZE + within_head
+        if AT_EDGE:
+            block = tl.load(pointers, mask=rows[:, None] < length, other=0.0)
+        else:
+            block = tl.load(pointers)
+    return block
+
+
+@triton.jit
+def _attend(  # type: ignore[no-untyped-def]
+    total, weight_sum, peak, q, keys, values, head, rows, begin, end, length, scale,
+    BN: tl.constexpr, SIZE: tl.constexpr, TMA: tl.constexpr, CAUSAL: tl.constexpr,
+    AT_EDGE: tl.constexpr,
+):  # fmt: skip
+    """Fold the keys from `begin` to `end` into a running softmax, in base 2."""
+    for first in tl.range(begin, end, BN):
+        first = tl.multiple_of(first, BN)
+        scores = tl.dot(q, _load_rows(keys, head, first, length, BN, SIZE, TMA, AT_EDGE).T)
+        if AT_EDGE:
+            columns = first + tl.arange(0, BN)
+            visible = columns[None, :] <= rows[:, None] if CAUSAL else columns[None, :] < length
+            scores = tl.where(visible, scores, float("-inf"))
+        new_peak = tl.maximum(peak, tl.max(scores, 1) * scale)
+        weights = tl.exp2(scores * scale - new_peak[:, None])
+        fade = tl.exp2(peak - new_peak)
+        weight_sum = weight_sum * fade + tl.sum(weights, 1)
+        v = _load_rows(values, head, first, length, BN, SIZE, TMA, AT_EDGE)
+        total = tl.dot(weights.to(v.dtype), v, total * fade[:, None])
+        peak = new_peak
+    return total, weight_sum, peak
+
+
+@triton.jit
+def _flash_forward(  # type: ignore[no-untyped-def]
+    queries, keys, values, out, length, scale,
+    BM: tl.constexpr, BN: tl.constexpr, SIZE: tl.constexpr, TMA: tl.constexpr,
+    CAUSAL: tl.constexpr, RAGGED: tl.constexpr,
+):  # fmt: skip
+    # The last queries see the most keys when causal, so they start first.
+    first = (tl.num_programs(0) - 1 - tl.program_id(0)) * BM
+    head = tl.program_id(1)
+    rows = first + tl.arange(0, BM)
+    q = _load_rows(queries, head, first, length, BM, SIZE, TMA, RAGGED)
+    total = tl.zeros((BM, SIZE), tl.float32)
+    weight_sum = tl.zeros((BM,), tl.float32)
+    peak = tl.full((BM,), float("-inf"), tl.float32)
+
+    # Only the diagonal, or a last partial block, pays for a mask.
+    edge = first if CAUSAL else length // BN * BN
+    total, weight_sum, peak = _attend(
+        total, weight_sum, peak, q, keys, values, head, rows, 0, edge, length, scale,
+        BN, SIZE, TMA, CAUSAL, False,
+    )  # fmt: skip
+    if CAUSAL or RAGGED:
+        end = tl.minimum(first + BM, length) if CAUSAL else length
+        total, weight_sum, peak = _attend(
+            total, weight_sum, peak, q, keys, values, head, rows, edge, end, length, scale,
+            BN, SIZE, TMA, CAUSAL, True,
+        )  # fmt: skip
+
+    result = (total * (1.0 / weight_sum)[:, None]).to(q.dtype)
+    if TMA:
+        out.store([head, first, 0], result.reshape(1, BM, SIZE))
+    else:
+        offsets = (head.to(tl.int64) * length + rows[:, None]) * SIZE + tl.arange(0, SIZE)[None, :]
+        tl.store(out + offsets, result, mask=rows[:, None] < length)
+
+
+def flash_attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    causal: bool = False,
+    *,
+    tma: bool | None = None,
+    blocking: Blocking | None = None,
+) -> Tensor:
+    """Attend without storing the scores. Loads go by TMA where the card has it, or as told."""
+    batch, heads, length, size = q.shape
+    if not q.shape == k.shape == v.shape or size not in (16, 32, 64, 128):
+        raise ValueError("q, k and v must share one shape, with a head size of 16, 32, 64 or 128.")
+    if tma is None:
+        tma = current_device().has("tma")
+    block = blocking or _blocking(size, tma)
+    out = q.new_empty(q.shape)
+    operands: list[object] = [q.contiguous(), k.contiguous(), v.contiguous(), out]
+    if tma:
+        shape, strides = [batch * heads, length, size], [length * size, size, 1]
+        heights = (block.queries, block.keys, block.keys, block.queries)
+        operands = [
+            TensorDescriptor(operand, shape, strides, [1, height, size])
+            for operand, height in zip(operands, heights, strict=True)
+        ]
+    _flash_forward[(triton.cdiv(length, block.queries), batch * heads)](
+        *operands, length, math.log2(math.e) / math.sqrt(size),
+        block.queries, block.keys, size, tma, causal, length % block.queries != 0,
+        num_warps=block.warps, num_stages=block.stages,
+    )  # fmt: skip
+    return out
+
+
+def _blocking(size: int, tma: bool) -> Blocking:
+    if tma and current_device().shared_limit >= LARGE_SHARED_BYTES:
+        return Blocking(128, 64, warps=4, stages=2)
+    return Blocking(128, 64 if size <= 64 else 32, warps=8, stages=3)
+
+
+def naive_attention(q: Tensor, k: Tensor, v: Tensor, causal: bool = False) -> Tensor:
+    """Attend as the formula is written, with the whole matrix of scores in memory."""
+    length, size = q.shape[-2:]
+    scores = q @ k.mT / math.sqrt(size)
+    if causal:
+        future = torch.ones(length, length, dtype=torch.bool, device=q.device).triu(1)
+        scores.masked_fill_(future, -math.inf)
+    return torch.softmax(scores, -1) @ v
+
+
+def torch_attention(q: Tensor, k: Tensor, v: Tensor, causal: bool, backend: SDPBackend) -> Tensor:
+    with sdpa_kernel(backend):
+        return torch.nn.functional.scaled_dot_product_attention(q, k, v, is_causal=causal)
+
+
+def cudnn_supports(shape: tuple[int, ...], dtype: torch.dtype, causal: bool) -> bool:
+    x = torch.empty(shape, dtype=dtype, device="cuda")
+    params = torch.backends.cuda.SDPAParams(x, x, x, None, 0.0, causal, False)
+    return torch.backends.cuda.can_use_cudnn_attention(params)
+
+
+def attention_ref(q: Tensor, k: Tensor, v: Tensor, causal: bool = False) -> Tensor:
+    """Attend in float32, a head at a time so that the scores fit any card."""
+    heads = zip(*(x.flatten(0, 1).float() for x in (q, k, v)), strict=True)
+    outputs = [naive_attention(one_q, one_k, one_v, causal) for one_q, one_k, one_v in heads]
+    return torch.stack(outputs).view(q.shape)
+
+
+def attention_work(q: Tensor, causal: bool = False) -> Work:
+    batch, heads, length, size = q.shape
+    pairs = length * (length + 1) // 2 if causal else length * length
+    return Work(
+        # Each pair of a query and a key takes two dot products: its score, and its share of v.
+        flops=batch * heads * pairs * 2 * (2 * size),
+        bytes=4 * q.nbytes,  # q, k, v and the output
+        dtype=q.dtype,
+    )

@@ -1,0 +1,60 @@
+"""Fits the suite's sizes and bounds to the card that runs it."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from perfsuite import current_device
+
+# For each card that the project has measured: the least roofline share of each case.
+LEAST_SHARES = json.loads(Path(__file__).with_name("least_shares.json").read_text("utf-8"))
+REFERENCE_CARD = "NVIDIA H100 80GB HBM3"
+# The only architecture on which the project has run these kernels.
+RUN_CAPABILITIES = {(9, 0)}
+# Another card must reach this much of the reference card's bound, or the least share of all.
+CAUTION, LEAST_OF_ALL = 0.25, 0.005
+
+
+class Card:
+    """The current card, as one test sees it."""
+
+    def __init__(self, test_id):
+        self._test_id = test_id
+        self._device = current_device()
+        self.measured = self._device.name in LEAST_SHARES
+
+    def share(self, name=None):
+        """The least roofline share of this test's measurement of that name."""
+        case = f"{self._test_id}::{name}" if name else self._test_id
+        own = LEAST_SHARES.get(self._device.name, {})
+        reference = LEAST_SHARES.get(REFERENCE_CARD, {})
+        return own.get(case, max(CAUTION * reference.get(case, 0), LEAST_OF_ALL))
+
+    def bound(self, measured, *, elsewhere):
+        """The tight bound on a card that the project has measured, and else the cautious one."""
+        return measured if self.measured else elsewhere
+
+    def fit(self, count, bytes_each):
+        """Halve `count` until that many items take at most half of the card's memory."""
+        while count > 1 and count * bytes_each > self._device.memory_bytes / 2:
+            count //= 2
+        return count
+
+    def past_l2(self, count, bytes_each):
+        """Double `count` until that many items are at least twice the size of L2."""
+        while count * bytes_each < 2 * self._device.l2_bytes:
+            count *= 2
+        return count
+
+
+@pytest.fixture
+def card(request):
+    import torch
+
+    torch.manual_seed(0)
+    major, minor = torch.cuda.get_device_capability()
+    if (major, minor) not in RUN_CAPABILITIES:
+        request.applymarker(pytest.mark.perf_note(f"path only ever compiled for sm_{major}{minor}"))
+    yield Card(f"{request.path.stem}::{request.node.name}")
+    torch.cuda.empty_cache()

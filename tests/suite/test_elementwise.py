@@ -1,0 +1,80 @@
+"""Memory-bound work: the time is the bytes, so the kernel that moves fewest wins."""
+
+import pytest
+import torch
+
+from perfsuite.kernels import elementwise
+
+pytestmark = [pytest.mark.requires_gpu, pytest.mark.ampere]
+
+M = 2**20
+BF16 = pytest.param(torch.bfloat16, id="bf16", marks=pytest.mark.requires_gpu("bf16"))
+FP16 = pytest.param(torch.float16, id="fp16")
+FP32 = pytest.param(torch.float32, id="fp32")
+# Room for the input, the reference, eager's intermediates and the timer's copies.
+COPIES = 8
+
+
+def random_rows(card, rows, width, dtype):
+    row_bytes = width * dtype.itemsize
+    rows = card.fit(card.past_l2(rows, row_bytes), COPIES * row_bytes)
+    return torch.randn(rows, width, device="cuda", dtype=dtype)
+
+
+def against_torch(perf, card, ours, reference, *args, work):
+    expect = reference(*args)
+    for name, fn in (("torch", reference), ("tuned", ours)):
+        perf.measure(fn, *args, expect=expect, work=work, min_share=card.share(name), name=name)
+
+
+@pytest.mark.parametrize("dtype", [BF16, FP32])
+@pytest.mark.parametrize("values", [pytest.param(n * M, id=f"{n}M") for n in (64, 128)])
+def test_fusion(perf, card, values, dtype):
+    """relu, scale and bias in one kernel cross HBM once, where eager PyTorch crosses it thrice."""
+    x = random_rows(card, values // M, M, dtype).flatten()
+    args = (x, 1.5, 0.25)
+    expect = elementwise.relu_scale_bias_ref(*args)
+    work = elementwise.relu_scale_bias_work(x)
+    eager, compiled, fused = (
+        perf.measure(fn, *args, expect=expect, work=work, min_share=card.share(name), name=name)
+        for name, fn in (
+            ("eager", elementwise.relu_scale_bias_ref),
+            ("compiled", torch.compile(elementwise.relu_scale_bias_ref, dynamic=False)),
+            ("fused", elementwise.relu_scale_bias),
+        )
+    )
+    fused.assert_faster(eager, card.bound(2.7, elsewhere=2))
+    compiled.assert_faster(eager, card.bound(2.7, elsewhere=1.5))
+    if fused.launches is not None:  # launches are counted by the profiler, which may be in use
+        assert (eager.launches, compiled.launches, fused.launches) == (3, 1, 1)
+
+
+@pytest.mark.parametrize("dtype", [BF16, FP32])
+@pytest.mark.parametrize(("rows", "width"), [(65536, 1024), (16384, 8192)])
+def test_softmax(perf, card, rows, width, dtype):
+    """A row stays in registers between its maximum, its sum and its division."""
+    x = random_rows(card, rows, width, dtype)
+    work = elementwise.softmax_work(x)
+    against_torch(perf, card, elementwise.softmax, elementwise.softmax_ref, x, work=work)
+
+
+@pytest.mark.parametrize("dtype", [BF16, FP16])
+@pytest.mark.parametrize(("rows", "width"), [(32768, 4096), (16384, 8192)])
+def test_rms_norm(perf, card, rows, width, dtype):
+    """A row is read once, for both its norm and its scaling."""
+    x = random_rows(card, rows, width, dtype)
+    weight = torch.randn_like(x[0])
+    work = elementwise.rms_norm_work(x, weight)
+    against_torch(perf, card, elementwise.rms_norm, elementwise.rms_norm_ref, x, weight, work=work)
+
+
+@pytest.mark.parametrize("dtype", [BF16, FP32])
+@pytest.mark.parametrize(("tokens", "width"), [(32768, 4096)])
+def test_embedding(perf, card, tokens, width, dtype):
+    """Whole rows in a random order are still read at the full bandwidth."""
+    table = random_rows(card, 2 * tokens, width, dtype)
+    # No row twice: one that came back from L2 would make the bytes depend on the order.
+    ids = torch.randperm(len(table), device="cuda")[: len(table) // 2].clone()
+    work = elementwise.embedding_work(ids, table)
+    ours, reference = elementwise.embedding, elementwise.embedding_ref
+    against_torch(perf, card, ours, reference, ids, table, work=work)
