@@ -51,7 +51,6 @@ def perf(request: pytest.FixtureRequest) -> Perf:
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_setup(item: pytest.Item) -> Generator[None, None, None]:
-    __tracebackhide__ = True
     try:
         item.stash[_LACKED_GPU] = markers.skip_unless_supported(item)
         return (yield)
@@ -66,7 +65,6 @@ def pytest_itemcollected(item: pytest.Item) -> None:
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
     # The outcome is set here because one raised in a fixture's teardown would count twice.
-    __tracebackhide__ = True
     raised = None
     try:
         yield
