@@ -1,3 +1,6 @@
 """Loads the plugin, so that a clone works whether or not it is installed."""
 
-pytest_plugins = ["perfsuite", "pytester"]
+
+def pytest_addoption(pluginmanager):
+    # Not by `pytest_plugins`, which pytest refuses when the suite is run from another project.
+    pluginmanager.import_plugin("perfsuite")

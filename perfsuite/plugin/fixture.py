@@ -117,5 +117,7 @@ class Perf:
 
 def _measurement(other: object) -> Measurement:
     if not isinstance(other, Measurement):
-        raise InputError(f"Compare with what perf.measure returned, not a {type(other).__name__}.")
+        raise InputError(
+            f"Compare with what perf.measure returned, not with {type(other).__name__}."
+        )
     return other

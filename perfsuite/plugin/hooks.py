@@ -92,7 +92,7 @@ def pytest_runtest_makereport(
     cause = call.excinfo.value.__cause__ if call.excinfo else None
     error = str(cause) if isinstance(cause, InputError) else None
     if error and report.failed:
-        report.longrepr = error
+        report.longrepr = error  # without the chain of exceptions that led here
     timed = "perf" in getattr(item, "fixturenames", ())
     if timed or error or item.get_closest_marker(markers.REQUIRES_GPU):
         concluded = judge is not None and call.when == "call"

@@ -91,7 +91,9 @@ def _substituted(value: Any, by_id: Mapping[int, object]) -> Any:
 def _objection(check: Callable[[object], object], result: object) -> str | None:
     try:
         verdict = check(result)
-    except Exception as error:
+    except (KeyboardInterrupt, SystemExit):
+        raise
+    except BaseException as error:  # pytest.fail raises no ordinary Exception
         detail = " ".join(str(error).split())[:300]
         return f"its output check raised {type(error).__name__}" + (f": {detail}" if detail else "")
     # `expect=lambda out: torch.allclose(...)` raises nothing, and must not pass for that reason.

@@ -51,7 +51,7 @@ def mismatch(
 
 def _brief(value: object) -> str:
     text = repr(value)
-    return text if len(text) <= 40 and "\n" not in text else f"a {type(value).__name__}"
+    return text if len(text) <= 40 and "\n" not in text else f"of type {type(value).__name__}"
 
 
 def _as_tensor(value: Any) -> torch.Tensor:

@@ -69,5 +69,5 @@ class Request:
 def _require(holds: bool, argument: str, wanted: str, value: object) -> None:
     if not holds:
         simple = value is None or isinstance(value, str | int | float)
-        shown = repr(value) if simple else f"a {type(value).__name__}"
+        shown = repr(value) if simple else f"of type {type(value).__name__}"
         raise InputError(f"{argument} must be {wanted}, not {shown}.")

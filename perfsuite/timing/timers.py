@@ -4,6 +4,7 @@ import math
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from statistics import fmean
 from typing import NamedTuple
 
 import torch
@@ -21,7 +22,8 @@ _FEWEST_SAMPLES, _MOST_SAMPLES = 3, 15
 _FIRST_HEAT_S, _HEAT_S, _TRACED_HEAT_S = 1.0, 0.2, 0.02
 _HEAT_QUEUE_S = 0.02
 _LONGEST_HOLD_S = 0.05
-_SHORTEST_HOST_SAMPLE_S = 2e-4
+_HOST_SAMPLE_S = 0.004
+_MOST_PREPARED_REPEATS = 10  # preparing may take far longer than the call
 
 
 class Samples(NamedTuple):
@@ -128,11 +130,13 @@ class HostTimer(Timer):
     """The wall clock, until the call has returned and the GPU has finished."""
 
     def _sample(self) -> Samples:
-        repeats = 1
-        if not (self._on_gpu or self._call.needs_preparing):
-            # Reading the clock would be most of a very short call.
-            repeats = math.ceil(_SHORTEST_HOST_SAMPLE_S / self._call_s)
-        return Samples([self._time(repeats) for _ in range(self._count)], [])
+        # A shared CPU changes speed from one moment to the next, so a round must span a while.
+        repeats = 1 if self._on_gpu else math.ceil(_HOST_SAMPLE_S / self._call_s)
+        if not self._call.needs_preparing:
+            return Samples([self._time(repeats) for _ in range(self._count)], [])
+        repeats = min(repeats, _MOST_PREPARED_REPEATS)
+        times = (fmean(self._time(1) for _ in range(repeats)) for _ in range(self._count))
+        return Samples(list(times), [])
 
     def _time(self, repeats: int) -> float:
         self._before_sample()

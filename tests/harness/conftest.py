@@ -1,5 +1,7 @@
 import json
+import random
 import textwrap
+from types import SimpleNamespace
 
 import pytest
 import scipy.special  # noqa: F401
@@ -63,3 +65,24 @@ def scratch(pytester, monkeypatch):
     monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
     monkeypatch.setattr("sys.dont_write_bytecode", True)
     return Scratch(pytester)
+
+
+@pytest.fixture
+def simulated(scratch, monkeypatch):
+    """A project whose `time.sleep` costs simulated time alone, so that no verdict hangs on luck."""
+    clock = SimpleNamespace(now=0.0, noise=random.Random(0), spread=0.001)
+
+    def sleep(seconds):
+        clock.now += seconds * clock.noise.lognormvariate(0, clock.spread)
+
+    def read():
+        clock.now += 1e-9
+        return clock.now
+
+    stand_in = SimpleNamespace(perf_counter=read, monotonic=read, sleep=sleep)
+    for module in ("timers", "survey"):
+        monkeypatch.setattr(f"perfsuite.timing.{module}.time", stand_in)
+    monkeypatch.setattr("perfsuite.gpu.query.has_gpu", lambda: False)
+    monkeypatch.setattr("time.sleep", sleep)
+    scratch.clock = clock
+    return scratch

@@ -1,0 +1,29 @@
+"""Records with chosen times, for testing the judgement with no clock."""
+
+import random
+
+from perfsuite.core.baselines import baseline_from
+from perfsuite.core.records import CardState, Method, Record, Round
+
+METHOD = Method("device", "cold", sustained=False, move=True)
+
+
+def record(time_us=100.0, *, rounds=10, noise=0.002, seed=0, disturbance=None, **fields):
+    draw = random.Random(seed)
+    state = CardState(disturbance=disturbance)
+    times = [time_us * draw.lognormvariate(0, noise) for _ in range(rounds)]
+    defaults = {
+        "module": "m",
+        "test": "test_it",
+        "name": None,
+        "device": "gpu",
+        "card": "card-a",
+        "method": METHOD,
+        "inputs": "float32[8]",
+        "rounds": tuple(Round(time, (time,), state=state) for time in times),
+    }
+    return Record(**defaults | fields)
+
+
+def baseline(time_us=100.0, *, shipped=False, seed=1, **fields):
+    return baseline_from(record(time_us, seed=seed, **fields), shipped=shipped)

@@ -1,0 +1,125 @@
+import json
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from made_up import baseline, record
+
+from perfsuite import Work
+from perfsuite.core.errors import FileError
+from perfsuite.core.gate import Policy, decide
+from perfsuite.core.runs import Run
+from perfsuite.store.baselines import BaselineFolder
+from perfsuite.store.runs import read_run, write_run
+
+
+def case(old=None, **fields):
+    return decide(record(**fields), old, Policy())
+
+
+def entries(root):
+    return BaselineFolder(root).entries("gpu", "m")
+
+
+@pytest.fixture
+def file(tmp_path):
+    BaselineFolder(tmp_path).record([case(test="test_b[µ]"), case(test="test_a")])
+    return tmp_path / "gpu" / "m.json"
+
+
+def test_a_file_is_versioned_and_sorted(file):
+    document = json.loads(file.read_bytes())
+    assert (document["format"], document["version"]) == ("perfsuite-baselines", 1)
+    assert list(document["cases"]) == ["m::test_a", "m::test_b[µ]"]
+
+
+def test_an_update_leaves_the_other_entries_lines_alone(file, tmp_path):
+    before = file.read_text("utf-8").splitlines()
+    BaselineFolder(tmp_path).record([case(test="test_aa")])
+    after = iter(file.read_text("utf-8").splitlines())
+    assert all(line in after for line in before)
+
+
+def test_a_new_card_joins_and_an_accepted_change_retires_the_others(tmp_path):
+    BaselineFolder(tmp_path).record([case()])
+    BaselineFolder(tmp_path).record([case(baseline(), card="card-b")])
+    assert list(entries(tmp_path)["m::test_it"].cards) == ["card-a", "card-b"]
+    BaselineFolder(tmp_path).record([case(baseline(), card="card-c", time_us=200)])
+    assert list(entries(tmp_path)["m::test_it"].cards) == ["card-c"]
+
+
+def test_a_users_card_replaces_shipped_ones(tmp_path):
+    BaselineFolder(tmp_path).record([case()], shipped=True)
+    BaselineFolder(tmp_path).record([case(baseline(shipped=True), card="card-b")])
+    entry = entries(tmp_path)["m::test_it"]
+    assert (entry.shipped, list(entry.cards)) == (False, ["card-b"])
+
+
+def test_updates_at_once_drop_nothing(tmp_path):
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda n: BaselineFolder(tmp_path).record([case(test=f"t{n}")]), range(8)))
+    assert len(entries(tmp_path)) == 8
+
+
+def test_a_full_disk_leaves_the_file_whole(file, tmp_path, monkeypatch):
+    def full(descriptor):
+        raise OSError(28, "No space left on device")
+
+    before = file.read_bytes()
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(FileError, match="no space left"):
+        BaselineFolder(tmp_path).record([case(test="test_c")])
+    assert file.read_bytes() == before
+    assert list(file.parent.iterdir()) == [file]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"])
+def test_a_file_reads_the_same_however_it_was_saved(file, tmp_path, encoding):
+    before = entries(tmp_path)
+    backwards = json.loads(file.read_bytes(), object_pairs_hook=lambda pairs: dict(pairs[::-1]))
+    text = json.dumps(backwards, indent="\t", ensure_ascii=False).replace("\n", "\r\n")
+    file.write_bytes(text.encode(encoding))
+    assert entries(tmp_path) == before
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (lambda text: "", "it is empty"),
+        (lambda text: text[:200], "cut short"),
+        (lambda text: f"<<<<<<< ours\n{text}", "merge-conflict markers"),
+        (lambda text: text.replace('"rounds_us": [', '"rounds_us": [NaN, '), "holds NaN"),
+        (lambda text: text.replace('"rounds_us": [', '"rounds_us": [1e999, '), "holds 1e999"),
+        (lambda text: text.replace('"rounds_us": [', '"rounds_us": [-1, '), "> 0"),
+        (lambda text: text.replace('"version": 1', '"version": 2'), "upgrade perfsuite"),
+        (lambda text: text.replace("test_b[µ]", "test_a"), "'m::test_a' twice"),
+        (lambda text: text.replace('"inputs"', '"imputs"'), "unknown field imputs"),
+        (lambda text: "[]", "not a perfsuite-baselines file"),
+        (lambda text: "[" * 10**6, "nested too deeply"),
+    ],
+)
+def test_a_damaged_file_is_an_error_and_is_not_overwritten(file, tmp_path, damage, cause):
+    damaged = damage(file.read_text("utf-8"))
+    file.write_text(damaged, "utf-8")
+    for action in (entries, lambda root: BaselineFolder(root).record([case()])):
+        with pytest.raises(FileError, match=cause) as error:
+            action(tmp_path)
+        assert str(file) in str(error.value)
+    assert file.read_text("utf-8") == damaged
+
+
+def test_a_broken_link_is_not_a_missing_baseline(file, tmp_path):
+    file.unlink()
+    file.symlink_to("nowhere")
+    with pytest.raises(FileError):
+        entries(tmp_path)
+
+
+@given(st.text(min_size=1), st.floats(0.01, 1e9))
+def test_a_run_survives_its_file(tmp_path_factory, name, time_us):
+    path = tmp_path_factory.getbasetemp() / "round-trip.json"
+    run = Run((case(baseline(), name=name, time_us=time_us, work=Work(2, 4.5, "tf32")),))
+    write_run(path, run)
+    assert read_run(path) == run

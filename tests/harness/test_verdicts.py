@@ -1,0 +1,203 @@
+import math
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from made_up import METHOD, baseline, record
+from msgspec.structs import replace
+from scipy import stats
+
+from perfsuite.core import statistics
+from perfsuite.core.causes import NO_CAUSE
+from perfsuite.core.errors import InputError
+from perfsuite.core.records import Facts, Kernel, Round
+from perfsuite.core.roofline import Bound
+from perfsuite.core.units import parse_tolerance
+from perfsuite.core.verdicts import MOST_ROUNDS, ROUNDS_A_LOOK, judge, judge_speedup
+
+
+@pytest.mark.parametrize(
+    ("time_us", "verdict"), [(100, "same"), (101.5, "same"), (103, "slower"), (97, "faster")]
+)
+def test_the_default_tolerance_is_two_percent(time_us, verdict):
+    judgement = judge(record(time_us), baseline())
+    assert judgement.verdict == verdict
+    assert judgement.ratio == pytest.approx(time_us / 100, rel=0.003)
+    assert judgement.interval[0] < time_us / 100 < judgement.interval[1]
+
+
+def test_a_regression_gives_both_times_and_the_tolerance():
+    judgement = judge(record(46.1, noise=0), baseline(41.2, noise=0), 0.05)
+    assert judgement.reason == "is 11.9% slower: 46.1 µs, baseline 41.2 µs, tolerance 5%"
+    assert judgement.causes == (NO_CAUSE,)
+
+
+def test_a_cases_own_tolerance_outranks_the_runs():
+    assert judge(record(105), baseline(), 0.1).verdict == "same"
+    assert judge(record(105, tolerance=0.03), baseline(), 0.1).verdict == "slower"
+
+
+def test_a_clear_case_stops_early_and_a_suspect_does_not():
+    assert judge(record(100, rounds=5), baseline()).settled
+    assert not judge(record(150, rounds=5), baseline()).settled
+    assert judge(record(150, rounds=10), baseline()).settled
+
+
+def test_an_unknown_card_widens_the_tolerance():
+    other = judge(record(104, card="card-b"), baseline())
+    assert (other.verdict, other.unknown_card) == ("same", True)
+    assert judge(record(110, card="card-b"), baseline()).verdict == "slower"
+
+
+def test_a_noisy_baseline_widens_the_tolerance_but_never_past_a_doubling():
+    noisy = baseline(noise=0.03)
+    assert judge(record(104, noise=0.03, rounds=25), noisy).verdict == "same"
+    assert judge(record(200, rounds=25), baseline(noise=0.3)).verdict == "slower"
+
+
+def test_noise_that_could_hide_a_slowdown_is_inconclusive():
+    for seed in range(20):
+        verdict = judge(record(100, noise=0.1, rounds=25, seed=seed), baseline()).verdict
+        assert verdict in ("inconclusive", "same")
+    assert judge(record(101, noise=0.1, rounds=25), baseline()).verdict == "inconclusive"
+    assert judge(record(noise=0.6, rounds=25), None).verdict == "inconclusive"
+
+
+def test_one_stray_round_changes_nothing():
+    steady = record()
+    strayed = replace(steady, rounds=(*steady.rounds[1:], Round(900)))
+    assert judge(strayed, baseline()).verdict == "same"
+
+
+@pytest.mark.parametrize("old", [None, baseline(), baseline(50)])
+def test_a_disturbed_run_is_inconclusive_and_cannot_be_recorded(old):
+    judgement = judge(record(disturbance="another process is using the GPU"), old)
+    assert (judgement.verdict, judgement.accepted_by) == ("inconclusive", None)
+
+
+def settle(time_us, seed):
+    """Judge as the plugin does, with about the noise of a real card."""
+    old = baseline(noise=0.005, seed=-seed - 1)
+    for rounds in range(ROUNDS_A_LOOK, MOST_ROUNDS + 1, ROUNDS_A_LOOK):
+        judgement = judge(record(time_us, noise=0.005, rounds=rounds, seed=seed + 10**6), old)
+        if judgement.settled:
+            break
+    return judgement.verdict
+
+
+def test_repeated_looks_neither_cry_wolf_nor_miss_three_percent():
+    assert {settle(100, seed) for seed in range(300)} == {"same"}
+    assert sum(settle(103, seed) == "slower" for seed in range(300)) >= 294
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"inputs": "float32[9]"}, "inputs (float32[8]) → (float32[9])"),
+        ({"method": replace(METHOD, cache="warm")}, "cache cold → warm"),
+    ],
+)
+def test_another_method_or_input_is_not_compared(change, cause):
+    judgement = judge(record(**change), baseline())
+    assert (judgement.verdict, judgement.ratio, judgement.causes) == ("new", None, (cause,))
+
+
+def test_a_timer_that_stood_in_is_inconclusive():
+    stood_in = record(method=replace(METHOD, timer="events"), fallback="the profiler lost records")
+    assert judge(stood_in, baseline()).verdict == "inconclusive"
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [{"fault": "output is wrong"}, {"hard_floor": Bound(101, "hbm")}, {"rounds": 0}],
+)
+def test_invalid_outranks_everything(fields):
+    judgement = judge(record(disturbance="busy", **fields), baseline())
+    assert (judgement.verdict, judgement.accepted_by) == ("invalid", None)
+
+
+@pytest.mark.parametrize(
+    ("min_share", "noise", "verdict"),
+    [(0.79, 0.002, "new"), (0.82, 0.002, "slower"), (0.82, 0.03, "inconclusive")],
+)
+def test_min_share_fails_only_when_the_whole_interval_misses(min_share, noise, verdict):
+    bounded = record(roofline=Bound(80, "hbm"), min_share=min_share, noise=noise)
+    assert judge(bounded, None).verdict == verdict
+
+
+@pytest.mark.parametrize("old", [None, baseline(50), baseline(100), baseline(200)])
+def test_no_update_accepts_a_missed_share(old):
+    judgement = judge(record(roofline=Bound(50, "hbm"), min_share=0.6), old)
+    assert (judgement.verdict, judgement.accepted_by) == ("slower", None)
+
+
+def test_a_speedup_fails_only_when_the_whole_interval_misses():
+    slow = record(200, seed=3)
+    assert judge_speedup(record(), slow, 1.9) is None
+    assert judge_speedup(record(), slow, 2.1).verdict == "slower"
+    assert judge_speedup(record(noise=0.08), slow, 2.15).verdict == "inconclusive"
+    assert judge_speedup(record(disturbance="busy"), slow, 3).verdict == "inconclusive"
+
+
+@pytest.mark.parametrize(
+    ("change", "time_us", "verdict"),
+    [
+        ({"syncs": 1}, 100, "slower"),
+        ({"syncs": 1}, 50, "slower"),
+        ({"launches": 3}, 100, "slower"),
+        ({"launches": 3}, 90, "faster"),
+        ({"launches": 1}, 100, "same"),
+        ({"peak_memory_bytes": 120 * 2**20}, 100, "slower"),
+        ({"peak_memory_bytes": 105 * 2**20}, 100, "same"),
+    ],
+)
+def test_launches_syncs_and_memory_are_judged(change, time_us, verdict):
+    facts = Facts(launches=2, syncs=0, peak_memory_bytes=100 * 2**20)
+    now = record(time_us, facts=replace(facts, **change))
+    assert judge(now, baseline(facts=facts)).verdict == verdict
+
+
+def test_causes_name_what_changed():
+    def seen(make, time_us, kernel, driver):
+        return make(time_us, facts=Facts(kernels=(kernel,)), versions={"driver": driver})
+
+    gemm = Kernel("gemm", registers=168, spill_bytes=0)
+    old = seen(baseline, 100, gemm, "580")
+    spilled = replace(gemm, registers=255, spill_bytes=192)
+    assert judge(seen(record, 200, spilled, "590"), old).causes == (
+        "spills 0 B → 192 B",
+        "registers 168 → 255",
+        "driver 580 → 590",
+    )
+    assert judge(seen(record, 200, Kernel("slow"), "580"), old).causes == ("kernel gemm → slow",)
+
+
+times = st.lists(st.floats(1, 1e6), min_size=2, max_size=30)
+
+
+@given(times, times, st.floats(0.01, 100))
+def test_a_ratio_does_not_depend_on_the_unit_or_the_side(new, old, unit):
+    ratio = statistics.ratio(new, old)
+    scaled = statistics.ratio([t * unit for t in new], [t * unit for t in old])
+    assert scaled.value == pytest.approx(ratio.value)
+    assert statistics.ratio(old, new).value == pytest.approx(1 / ratio.value)
+    assert ratio.low <= ratio.value <= ratio.high
+
+
+def test_the_interval_is_yuens():
+    new, old = record(103, noise=0.02, rounds=16).times_us, record(rounds=8, seed=5).times_us
+    logs = [list(map(math.log, side)) for side in (new, old)]
+    theirs = stats.ttest_ind(*logs, equal_var=False, trim=1 / 8).confidence_interval(0.999)
+    ours = statistics.ratio(new, old)
+    assert (math.log(ours.low), math.log(ours.high)) == pytest.approx(tuple(theirs))
+
+
+@pytest.mark.parametrize("value", ["2%", " 2 % ", "0.02", 0.02])
+def test_tolerances_that_parse(value):
+    assert parse_tolerance(value) == pytest.approx(0.02)
+
+
+@pytest.mark.parametrize("value", ["", "fast", "2", 2, "-1%", "0%", "nan%", "inf%", "2,5%", True])
+def test_tolerances_that_do_not(value):
+    with pytest.raises(InputError, match="is not a positive percentage"):
+        parse_tolerance(value)
