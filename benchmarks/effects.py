@@ -1,6 +1,6 @@
 """Prints the effect that each module of the suite is about, from a run file, as Markdown.
 
-python benchmarks/effects.py examples/runs/h100.json
+python -m benchmarks.effects examples/runs/h100.json
 """
 
 import sys

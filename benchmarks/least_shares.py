@@ -1,8 +1,8 @@
 """Sets the suite's least roofline shares, for the card of a run, 10% under what it measured.
 
-    python benchmarks/least_shares.py RUN
+    python -m benchmarks.least_shares RUN
 
-A share that is already set only ever rises. To lower one, delete it first and say why in the commit.
+A share that is set only ever rises. To lower one, delete it first, and say why in the commit.
 """
 
 import json

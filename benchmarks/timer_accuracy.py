@@ -1,6 +1,6 @@
 """The device timer against kernels of known length, and its range over fresh processes.
 
-python benchmarks/timer_accuracy.py [PROCESSES]
+python -m benchmarks.timer_accuracy [PROCESSES]
 """
 
 import json

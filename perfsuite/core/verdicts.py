@@ -24,8 +24,8 @@ MOST_ROUNDS = 25
 DEFAULT_TOLERANCE = {"device": 0.02, "events": 0.05, "host": 0.25}
 _BETWEEN_CARDS = 0.05
 _SPREADS_IN_TOLERANCE = 3
-# Noise may widen a tolerance this far. A case that needs more would gate next to nothing.
-_WIDEST_FOR_NOISE = 0.5
+# Noise may widen a tolerance this far, which in ratio is halfway to twice the time.
+_WIDEST_FOR_NOISE = 0.4
 
 
 class Judgement(Plain, frozen=True):
@@ -88,6 +88,7 @@ def _inconclusive(judgement: Judgement, why: str, *, settled: bool = False) -> J
 
 def _judge_alone(record: Record, changes: list[str], tolerance: float) -> Judgement:
     times = record.times_us
+    margin = statistics.estimate(times).margin
     judgement = Judgement(
         "new",
         "cannot be compared with its baseline: " + ", ".join(changes)
@@ -95,14 +96,14 @@ def _judge_alone(record: Record, changes: list[str], tolerance: float) -> Judgem
         else "has no baseline",
         causes=tuple(changes),
         accepted_by="new",
-        settled=statistics.estimate(times).margin <= tolerance,
+        settled=margin <= tolerance,
     )
     if changes and record.fallback:
         why = f"the events timer had to stand in, because {record.fallback}"
         return _inconclusive(judgement, why, settled=True)
-    spread = statistics.spread(times)
-    if spread * _SPREADS_IN_TOLERANCE > max(_WIDEST_FOR_NOISE, tolerance):
-        return _inconclusive(judgement, f"its rounds vary by {percent(spread)}, too much to gate")
+    if margin > max(_WIDEST_FOR_NOISE, tolerance):
+        spread = percent(statistics.spread(times))
+        return _inconclusive(judgement, f"its rounds vary by {spread}, too much to gate")
     return judgement
 
 

@@ -70,10 +70,10 @@ def scratch(pytester, monkeypatch):
 @pytest.fixture
 def simulated(scratch, monkeypatch):
     """A project whose `time.sleep` costs simulated time alone, so that no verdict hangs on luck."""
-    clock = SimpleNamespace(now=0.0, noise=random.Random(0), spread=0.001)
+    clock = SimpleNamespace(now=0.0, noise=random.Random(0))
 
     def sleep(seconds):
-        clock.now += seconds * clock.noise.lognormvariate(0, clock.spread)
+        clock.now += seconds * clock.noise.lognormvariate(0, 0.001)
 
     def read():
         clock.now += 1e-9
@@ -84,5 +84,4 @@ def simulated(scratch, monkeypatch):
         monkeypatch.setattr(f"perfsuite.timing.{module}.time", stand_in)
     monkeypatch.setattr("perfsuite.gpu.query.has_gpu", lambda: False)
     monkeypatch.setattr("time.sleep", sleep)
-    scratch.clock = clock
     return scratch

@@ -15,6 +15,10 @@ TWO_CASES = """
         {between}
         perf.measure(lambda: time.sleep(0.002), timer="host", name="second")
 """
+SWINGS = """
+    import itertools
+    swings = itertools.cycle([1] * 100 + [4] * 100)
+"""
 
 
 @pytest.fixture
@@ -74,7 +78,7 @@ def test_the_tolerance_comes_from_the_option_then_the_ini_file(recorded):
 
 def test_a_noisy_run_skips_with_its_reason_or_fails_when_strict(recorded):
     before = recorded.baselines()
-    recorded.clock.spread = 0.5
+    recorded.write(ONE_CASE.format(ms="next(swings)") + SWINGS)
     recorded.run("--perf-tolerance=1%", "--perf-update=all").assert_outcomes(skipped=1)
     assert recorded.verdicts == {"test_it": "inconclusive"}
     assert recorded.baselines() == before

@@ -60,7 +60,7 @@ def test_noise_that_could_hide_a_slowdown_is_inconclusive():
         verdict = judge(record(100, noise=0.1, rounds=25, seed=seed), baseline()).verdict
         assert verdict in ("inconclusive", "same")
     assert judge(record(101, noise=0.1, rounds=25), baseline()).verdict == "inconclusive"
-    assert judge(record(noise=0.6, rounds=25), None).verdict == "inconclusive"
+    assert judge(record(noise=1, rounds=25), None).verdict == "inconclusive"
 
 
 def test_one_stray_round_changes_nothing():
