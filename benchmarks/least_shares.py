@@ -9,6 +9,7 @@ import json
 import sys
 from pathlib import Path
 
+from perfsuite.core.records import Record
 from perfsuite.store.runs import read_run
 
 SHARES = Path(__file__).parents[1] / "tests/suite/least_shares.json"
@@ -22,7 +23,8 @@ def main(run_file: str) -> None:
     shares = by_card.setdefault(device.name, {})
     for case in run.cases:
         record = case.record
-        if record.roofline_share and case.judgement.verdict not in ("invalid", "inconclusive"):
+        timed = isinstance(record, Record) and record.roofline_share
+        if timed and case.judgement.verdict not in ("invalid", "inconclusive"):
             least = float(f"{record.roofline_share * (1 - MARGIN):.3g}")
             shares[record.id] = max(least, shares.get(record.id, 0))
     SHARES.write_text(json.dumps(by_card, indent=2, sort_keys=True) + "\n", "utf-8")

@@ -4,8 +4,9 @@ from typing import Annotated
 
 import msgspec
 
+from perfsuite.core.code import Code
 from perfsuite.core.plain import Microseconds, Plain, Positive
-from perfsuite.core.records import Facts, Method, Record
+from perfsuite.core.records import CodeRecord, Facts, Method, Record
 
 
 class Observation(Plain, frozen=True):
@@ -30,6 +31,20 @@ class Baseline(Plain, frozen=True):
         if card in self.cards:
             return [self.cards[card]]
         return [self.cards[other] for other in sorted(self.cards)]
+
+
+class CodeBaseline(Plain, frozen=True):
+    """The accepted code of one case on one target, for each minor version of its compiler."""
+
+    inputs: str
+    compilers: Annotated[dict[str, tuple[Code, ...]], msgspec.Meta(min_length=1)]
+    shipped: bool = False
+
+
+def with_compiler(old: CodeBaseline | None, record: CodeRecord, *, shipped: bool) -> CodeBaseline:
+    """Set one compiler's entry. The others stay, for the runs that use those versions."""
+    kept = old.compilers if old and (old.inputs, old.shipped) == (record.inputs, shipped) else {}
+    return CodeBaseline(record.inputs, kept | {record.compiler: record.kernels}, shipped)
 
 
 def baseline_from(record: Record, *, shipped: bool = False) -> Baseline:

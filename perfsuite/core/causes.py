@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from perfsuite.core.baselines import Baseline
+from perfsuite.core.code_changes import kernel_changes
 from perfsuite.core.records import Facts, Kernel, Record
 from perfsuite.core.units import byte_size
 
@@ -82,14 +83,16 @@ def _kernel_changes(old: tuple[Kernel, ...], new: tuple[Kernel, ...]) -> Iterato
     for name in (name for name in before if name in after):
         was, now = before[name], after[name]
         where = f" in {name}" if len(new) > 1 else ""
-        for change in (
-            *_change("spills", was.spill_bytes, now.spill_bytes, byte_size),
-            *_change("registers", was.registers, now.registers),
-            *_change("shared memory", was.shared_bytes, now.shared_bytes, byte_size),
-            *_change("grid", was.grid, now.grid, _dimensions),
-            *_change("block", was.block, now.block, _dimensions),
-        ):
-            yield change + where
+        if was.code and now.code:
+            changes = [change.text for change in kernel_changes(was.code, now.code)]
+        else:
+            changes = [
+                *_change("registers", was.registers, now.registers),
+                *_change("shared memory", was.shared_bytes, now.shared_bytes, byte_size),
+                *_change("block", was.block, now.block, _dimensions),
+            ]
+        changes += _change("grid", was.grid, now.grid, _dimensions)
+        yield from (change + where for change in changes)
 
 
 def _names(names: list[str]) -> str:

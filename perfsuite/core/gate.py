@@ -6,9 +6,10 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from perfsuite.core.baselines import Baseline
+from perfsuite.core.baselines import Baseline, CodeBaseline
+from perfsuite.core.code_verdicts import judge_code
 from perfsuite.core.plain import Plain
-from perfsuite.core.records import Record
+from perfsuite.core.records import CodeRecord, Record
 from perfsuite.core.verdicts import ROUNDS_TO_CONFIRM, Judgement, UpdateKind, judge
 
 Outcome = Literal["passed", "failed", "skipped"]
@@ -27,16 +28,24 @@ class Policy:
 class Case(Plain, frozen=True):
     """A record, its judgement and what came of it."""
 
-    record: Record
+    record: Record | CodeRecord
     judgement: Judgement
     outcome: Outcome
     shipped_baseline: bool = False
     recorded: bool = False  # it became a baseline
     waived: bool = False  # its test is marked xfail
 
+    @property
+    def only_informs(self) -> bool:
+        """Tell whether a bad verdict passed because its baseline is a shipped one."""
+        bad = self.judgement.verdict in ("slower", "inconclusive")
+        return bad and self.outcome == "passed" and not self.recorded
 
-def needs_more_rounds(record: Record, baseline: Baseline | None, policy: Policy) -> bool:
-    judgement = judge(record, baseline, policy.tolerance)
+
+def needs_more_rounds(
+    record: Record, baseline: Baseline | CodeBaseline | None, policy: Policy
+) -> bool:
+    judgement = _judge(record, baseline, policy)
     if judgement.verdict == "invalid" or record.disturbance:
         return False
     # A baseline is reused for months, so it gets as many rounds as a suspect.
@@ -44,20 +53,20 @@ def needs_more_rounds(record: Record, baseline: Baseline | None, policy: Policy)
 
 
 def decide(
-    record: Record,
-    baseline: Baseline | None,
+    record: Record | CodeRecord,
+    baseline: Baseline | CodeBaseline | None,
     policy: Policy,
     *,
     orphans: Callable[[], Sequence[str]] = tuple,
     claim: Judgement | None = None,
 ) -> Case:
     """Settle a case. `orphans` lists entries whose tests are gone; `claim` is a missed speedup."""
-    shown = _with_claim(judge(record, baseline, policy.tolerance), claim)
+    shown = _with_claim(_judge(record, baseline, policy), claim)
     shipped = baseline is not None and baseline.shipped
     foreign = shipped and not policy.shipping
     binding = shown
     if foreign and not policy.strict:
-        binding = _with_claim(judge(record, None, policy.tolerance), claim)
+        binding = _with_claim(_judge(record, None, policy), claim)
         if binding.verdict != "new":
             shown = replace(shown, verdict=binding.verdict, reason=binding.reason)
 
@@ -79,6 +88,16 @@ def decide(
         if gone or policy.strict or (baseline is not None and not foreign):
             outcome = "failed"
     return Case(record, shown, outcome, shipped)
+
+
+def _judge(
+    record: Record | CodeRecord, baseline: Baseline | CodeBaseline | None, policy: Policy
+) -> Judgement:
+    if isinstance(record, CodeRecord):
+        assert not isinstance(baseline, Baseline)
+        return judge_code(record, baseline)
+    assert not isinstance(baseline, CodeBaseline)
+    return judge(record, baseline, policy.tolerance)
 
 
 def _with_claim(judgement: Judgement, claim: Judgement | None) -> Judgement:

@@ -1,16 +1,21 @@
-"""What one measurement found."""
+"""What one measurement or compilation found."""
 
 from typing import Literal
 
 import msgspec
 
 from perfsuite.core import statistics
+from perfsuite.core.code import Code
 from perfsuite.core.plain import Count, Microseconds, Plain, Positive
 from perfsuite.core.roofline import Bound
 from perfsuite.core.work import Work
 
 TimerName = Literal["device", "events", "host"]
 CacheState = Literal["cold", "warm"]
+
+
+# The one reason for the events timer to stand in that lies in the call, and so will hold next time.
+KERNELS_VARY = "the call did not run the same kernels each time"
 
 
 class Method(Plain, frozen=True):
@@ -31,7 +36,7 @@ class Kernel(Plain, frozen=True):
     block: tuple[int, ...] = ()
     registers: Count | None = None
     shared_bytes: Count | None = None
-    spill_bytes: Count | None = None  # local memory for each thread, where it can be read
+    code: Code | None = None  # where its binary can be read
 
 
 class Facts(Plain, frozen=True):
@@ -44,8 +49,7 @@ class Facts(Plain, frozen=True):
 
     @property
     def spill_bytes(self) -> int | None:
-        known = [kernel.spill_bytes for kernel in self.kernels if kernel.spill_bytes is not None]
-        return max(known, default=None)
+        return max((one.code.spill_bytes for one in self.kernels if one.code), default=None)
 
 
 class CardState(Plain, frozen=True):
@@ -66,32 +70,44 @@ class Round(Plain, frozen=True):
     state: CardState = CardState()
 
 
-class Record(Plain, frozen=True):
-    """One measurement, with all that is needed to judge it again."""
+class Subject(Plain, frozen=True, kw_only=True, tag_field="kind"):
+    """What every record says of its case."""
 
     module: str
     test: str
     name: str | None
-    device: str  # the model's key, which names its baseline folder
+    device: str  # the model's key, or the target, which names its baseline folder
+    inputs: str
+    versions: dict[str, str] = msgspec.field(default_factory=dict)
+    fault: str | None = None  # why it cannot count, such as a wrong output
+    notes: tuple[str, ...] = ()
+
+    @property
+    def id(self) -> str:
+        return "::".join(filter(None, (self.module, self.test, self.name)))
+
+
+class CodeRecord(Subject, frozen=True, kw_only=True, tag="code"):
+    """The kernels of one launcher or file, compiled for one target."""
+
+    compiler: str = ""  # with its minor version, as in "triton 3.6"
+    kernels: tuple[Code, ...] = ()
+
+
+class Record(Subject, frozen=True, kw_only=True, tag="timing"):
+    """One measurement, with all that is needed to judge it again."""
+
     card: str  # a hash that tells cards of one model apart
     method: Method
-    inputs: str
     rounds: tuple[Round, ...] = ()
     facts: Facts = Facts()
-    versions: dict[str, str] = msgspec.field(default_factory=dict)
     checked: bool = False
-    fault: str | None = None  # why the time cannot count, such as a wrong output
     fallback: str | None = None  # why the events timer stood in for the device timer
     work: Work | None = None
     roofline: Bound | None = None
     hard_floor: Bound | None = None
     min_share: Positive | None = None
     tolerance: Positive | None = None
-    notes: tuple[str, ...] = ()
-
-    @property
-    def id(self) -> str:
-        return "::".join(filter(None, (self.module, self.test, self.name)))
 
     @property
     def times_us(self) -> list[float]:

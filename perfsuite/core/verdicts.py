@@ -1,4 +1,4 @@
-"""The one function that judges a record, against its baseline and its roofline."""
+"""Judges a timing against its baseline and its roofline."""
 
 import math
 from typing import Literal
@@ -10,7 +10,7 @@ from perfsuite.core import statistics
 from perfsuite.core.baselines import Baseline, Observation
 from perfsuite.core.causes import NO_CAUSE, added_costs, causes
 from perfsuite.core.plain import Microseconds, Plain, Positive
-from perfsuite.core.records import Record
+from perfsuite.core.records import KERNELS_VARY, Record
 from perfsuite.core.units import microseconds, percent
 
 Verdict = Literal["same", "faster", "slower", "invalid", "new", "inconclusive"]
@@ -37,6 +37,7 @@ class Judgement(Plain, frozen=True):
     tolerance: float | None = None
     detectable: float | None = None  # the smallest slowdown that this run would have reported
     unknown_card: bool = False
+    other_compiler: str | None = None  # that of the baseline, where it has none for this one
     causes: tuple[str, ...] = ()
     accepted_by: UpdateKind | None = None  # the update that would record this case
     settled: bool = True  # False while more rounds could change the verdict
@@ -98,7 +99,7 @@ def _judge_alone(record: Record, changes: list[str], tolerance: float) -> Judgem
         accepted_by="new",
         settled=margin <= tolerance,
     )
-    if changes and record.fallback:
+    if record.fallback and (changes or record.fallback != KERNELS_VARY):
         why = f"the events timer had to stand in, because {record.fallback}"
         return _inconclusive(judgement, why, settled=True)
     if margin > max(_WIDEST_FOR_NOISE, tolerance):

@@ -2,15 +2,23 @@
 
 import ctypes
 import functools
-from collections.abc import Callable
+import importlib.util
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
 
-# Each is told the name and the CUfunction of every kernel that is launched from here.
-launch_listeners: list[Callable[[str, int], None]] = []
+from perfsuite.core.code import Code
+from perfsuite.gpu import binary
+
+# These take the "a" suffix, without which WGMMA, tcgen05 and FP4 instructions are refused.
+_SUFFIXED = (90, 100, 103, 120, 121)
+
+
+class CompileError(Exception):
+    """The target cannot compile a kernel."""
 
 
 @dataclass(frozen=True)
@@ -25,8 +33,6 @@ class CudaKernel:
     ) -> None:
         """Launch on torch's current stream."""
         function = _function(self, torch.cuda.current_device())
-        for listener in launch_listeners:
-            listener(self.name, int(function))
         values = tuple(arg.data_ptr() if isinstance(arg, torch.Tensor) else arg for arg in args)
         types = tuple(map(_c_type, args))
         stream = torch.cuda.current_stream().cuda_stream
@@ -34,20 +40,28 @@ class CudaKernel:
         parameters = (values, types) if args else 0
         _checked(_driver().cuLaunchKernel(function, *sizes, 0, stream, parameters, 0))
 
+    def code(self, capability: int, threads: int) -> Code:
+        """Describe the kernel as compiled for a capability such as 90. This needs no GPU."""
+        kernels = binary.read_cubin(_compile_file(self.path, capability), capability)
+        code = next(kernel for kernel in kernels if kernel.name == self.name)
+        return binary.as_launched(code, capability, threads)
 
-@functools.cache
-def compile_cubin(path: Path, capability: int) -> bytes:
-    """Compile a source file for a capability such as 90. This needs no GPU."""
+
+def compile_text(text: str, path: Path, capability: int) -> bytes:
+    """Compile source to a cubin. `path` names it in errors, and its folder may hold headers."""
     from cuda.bindings import nvrtc
 
-    program = _checked(nvrtc.nvrtcCreateProgram(path.read_bytes(), path.name.encode(), 0, [], []))
+    suffix = "a" if capability in _SUFFIXED else ""
+    options = [f"--gpu-architecture=sm_{capability}{suffix}", "--std=c++17"]
+    options += [f"--include-path={folder}" for folder in (path.parent, *_header_folders())]
+    program = _checked(nvrtc.nvrtcCreateProgram(text.encode(), path.name.encode(), 0, [], []))
     try:
-        options = [f"--gpu-architecture=sm_{capability}".encode(), b"--std=c++17"]
-        (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
+        (status,) = nvrtc.nvrtcCompileProgram(program, len(options), list(map(str.encode, options)))
         if status:
             log = bytearray(_checked(nvrtc.nvrtcGetProgramLogSize(program)))
             _checked(nvrtc.nvrtcGetProgramLog(program, log))
-            raise RuntimeError(f"{path.name} does not compile:\n{log[:-1].decode()}")
+            said = re.search(r".*(error|fatal).*", log.decode(errors="replace"))
+            raise CompileError(f"{path.name} does not compile: {said[0] if said else status.name}")
         cubin = bytearray(_checked(nvrtc.nvrtcGetCUBINSize(program)))
         _checked(nvrtc.nvrtcGetCUBIN(program, cubin))
         return bytes(cubin)
@@ -55,12 +69,24 @@ def compile_cubin(path: Path, capability: int) -> bytes:
         nvrtc.nvrtcDestroyProgram(program)
 
 
-def local_bytes(function: int) -> int | None:
-    """Return the local memory that each thread of a loaded CUfunction uses."""
-    driver = _driver()
-    attribute = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES
-    status, size = driver.cuFuncGetAttribute(attribute, driver.CUfunction(function))
-    return None if status else int(size)
+def nvrtc_version() -> str:
+    from cuda.bindings import nvrtc
+
+    _, major, minor = nvrtc.nvrtcVersion()
+    return f"{major}.{minor}"
+
+
+def _header_folders() -> list[Path]:
+    # Triton carries the toolkit's headers, such as cuda_fp16.h and mma.h.
+    triton = importlib.util.find_spec("triton")
+    return (
+        [Path(triton.origin).parent / "backends/nvidia/include"] if triton and triton.origin else []
+    )
+
+
+@functools.cache
+def _compile_file(path: Path, capability: int) -> bytes:
+    return compile_text(path.read_text("utf-8"), path, capability)
 
 
 @functools.cache
@@ -74,7 +100,7 @@ def _driver() -> Any:
 def _module(path: Path, device_index: int) -> Any:
     torch.cuda.synchronize(device_index)  # makes torch's context current for the driver
     major, minor = torch.cuda.get_device_capability(device_index)
-    return _checked(_driver().cuModuleLoadData(compile_cubin(path, major * 10 + minor)))
+    return _checked(_driver().cuModuleLoadData(_compile_file(path, major * 10 + minor)))
 
 
 @functools.cache

@@ -2,12 +2,17 @@
 
 import functools
 import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import torch
 
 from perfsuite.core.devices import NO_GPU, Device
 from perfsuite.gpu import nvml
+
+_TARGET: ContextVar[Device | None] = ContextVar("target", default=None)
 
 
 def has_gpu() -> bool:
@@ -16,7 +21,17 @@ def has_gpu() -> bool:
 
 
 def current_device() -> Device:
-    return _describe(torch.cuda.current_device()) if has_gpu() else NO_GPU
+    return _TARGET.get() or (_describe(torch.cuda.current_device()) if has_gpu() else NO_GPU)
+
+
+@contextmanager
+def describing(target: Device) -> Iterator[None]:
+    """Have `current_device` answer for a compile target."""
+    token = _TARGET.set(target)
+    try:
+        yield
+    finally:
+        _TARGET.reset(token)
 
 
 def current_uuid() -> str:

@@ -120,14 +120,15 @@ def matmul_tma(a: Tensor, b: Tensor, tiling: Tiling | None = None) -> Tensor:
     else:
         tile = tiling or Tiling(128, 128, depth // 2, warps=8, stages=3)
     by_columns = b.stride(1) != 1
-    programs = min(device.sm_count, triton.cdiv(m, tile.m) * triton.cdiv(n, tile.n))
+    sm_count = max(device.sm_count, 1)  # the interpreter has none
+    programs = min(sm_count, triton.cdiv(m, tile.m) * triton.cdiv(n, tile.n))
     _gemm_tma[(programs,)](
         TensorDescriptor.from_tensor(a, [tile.m, tile.k]),
         TensorDescriptor.from_tensor(b.T, [tile.n, tile.k])
         if by_columns
         else TensorDescriptor.from_tensor(b, [tile.k, tile.n]),
         TensorDescriptor.from_tensor(c, [tile.m, tile.n]),
-        m, n, k, tile.m, tile.n, tile.k, tile.group, by_columns, device.sm_count,
+        m, n, k, tile.m, tile.n, tile.k, tile.group, by_columns, sm_count,
         num_warps=tile.warps, num_stages=tile.stages,
     )  # fmt: skip
     return c

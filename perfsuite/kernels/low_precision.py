@@ -1,4 +1,4 @@
-"""FP8 and MXFP4: quantising, and the MXFP4 product. FP8 uses the kernels in `gemm`."""
+"""FP8 and FP4: quantising, and the block-scaled FP4 product. FP8 uses the kernels in `gemm`."""
 
 from typing import NamedTuple
 
@@ -11,7 +11,8 @@ from perfsuite.core.work import Work
 from perfsuite.gpu.query import current_device
 from perfsuite.kernels.gemm import Tiling, store_tile, swizzled_tile
 
-MX_BLOCK = 32
+_MX_BLOCK, _NV_BLOCK = 32, 16
+_LEAST_TENSOR_SCALE = 2.0**-100  # so that a tensor of zeros divides
 _E2M1_VALUES = (0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0)
 _E2M1_TOP_EXPONENT = 2
 _E8M0_BIAS = 127
@@ -23,46 +24,74 @@ def to_fp8(x: Tensor, dtype: torch.dtype) -> Tensor:
     return x.clamp(-largest, largest).to(dtype)
 
 
-class MXFP4(NamedTuple):
-    """A matrix of [rows, depth], in blocks of 32 along its depth."""
+class FP4(NamedTuple):
+    """A matrix of [rows, depth], with one scale for each block along its depth."""
 
     codes: Tensor  # two E2M1 values a byte, the first in the low nibble
-    scales: Tensor  # one E8M0 power of two a block
+    scales: Tensor  # MXFP4: E8M0 powers of two, as bytes. NVFP4: E4M3.
+    tensor_scale: Tensor | None = None  # NVFP4's
+
+    @property
+    def block(self) -> int:
+        return 2 * self.codes.shape[1] // self.scales.shape[1]
 
 
-def to_mxfp4(x: Tensor) -> MXFP4:
-    rows, depth = x.shape
-    if depth % MX_BLOCK:
-        raise ValueError(f"MXFP4 needs rows that are a multiple of {MX_BLOCK}, not {depth}.")
-    blocks = x.float().reshape(rows, -1, MX_BLOCK)
+def to_mxfp4(x: Tensor) -> FP4:
+    """Quantise in blocks of 32. Values over 6 times their block's scale saturate."""
+    blocks = _blocks(x, _MX_BLOCK)
     top_exponent = torch.frexp(blocks.abs().amax(-1)).exponent - 1
     exponents = (top_exponent - _E2M1_TOP_EXPONENT).clamp(1 - _E8M0_BIAS, _E8M0_BIAS)
-    scaled = (blocks / torch.exp2(exponents.float())[..., None]).reshape(rows, depth)
-    values = torch.tensor(_E2M1_VALUES, device=x.device)
-    nearest = torch.bucketize(scaled.abs(), (values[1:] + values[:-1]) / 2, out_int32=True)
-    codes = (nearest + 8 * (scaled < 0)).to(torch.uint8)
-    return MXFP4(codes[:, ::2] | codes[:, 1::2] << 4, (exponents + _E8M0_BIAS).to(torch.uint8))
+    scales = (exponents + _E8M0_BIAS).to(torch.uint8)
+    return FP4(_encode(blocks, torch.exp2(exponents.float())), scales)
 
 
-def from_mxfp4(x: MXFP4) -> Tensor:
-    """Widen to bfloat16, which is exact."""
+def to_nvfp4(x: Tensor) -> FP4:
+    """Quantise in blocks of 16, with a scale for the tensor that fits the blocks' into E4M3."""
+    blocks = _blocks(x, _NV_BLOCK)
+    e4m3 = torch.finfo(torch.float8_e4m3fn)
+    wanted = blocks.abs().amax(-1) / _E2M1_VALUES[-1]
+    tensor_scale = (wanted.amax() / e4m3.max).clamp(min=_LEAST_TENSOR_SCALE)
+    scales = to_fp8((wanted / tensor_scale).clamp(min=e4m3.tiny), torch.float8_e4m3fn)
+    return FP4(_encode(blocks, scales.float() * tensor_scale), scales, tensor_scale)
+
+
+def from_fp4(x: FP4) -> Tensor:
+    """Widen to float32."""
     rows = x.codes.shape[0]
     magnitudes = torch.tensor(_E2M1_VALUES, device=x.codes.device)
-    codes = torch.stack([x.codes & 15, x.codes >> 4], -1).reshape(rows, -1, MX_BLOCK)
-    scales = torch.exp2(x.scales.float() - _E8M0_BIAS)
-    values = torch.cat([magnitudes, -magnitudes])[codes.int()] * scales[..., None]
-    return values.reshape(rows, -1).bfloat16()
+    codes = torch.stack([x.codes & 15, x.codes >> 4], -1).reshape(rows, -1, x.block)
+    if x.tensor_scale is None:
+        scales = torch.exp2(x.scales.float() - _E8M0_BIAS)
+    else:
+        scales = x.scales.float() * x.tensor_scale
+    return (torch.cat([magnitudes, -magnitudes])[codes.int()] * scales[..., None]).reshape(rows, -1)
+
+
+def _blocks(x: Tensor, block: int) -> Tensor:
+    rows, depth = x.shape
+    if depth % block:
+        raise ValueError(f"The rows must be a multiple of {block} long, not {depth}.")
+    return x.float().reshape(rows, -1, block)
+
+
+def _encode(blocks: Tensor, scales: Tensor) -> Tensor:
+    scaled = (blocks / scales[..., None]).flatten(1).contiguous()
+    values = torch.tensor(_E2M1_VALUES, device=blocks.device)
+    nearest = torch.bucketize(scaled.abs(), (values[1:] + values[:-1]) / 2, out_int32=True)
+    codes = (nearest + 8 * (scaled < 0)).to(torch.uint8)
+    return codes[:, ::2] | codes[:, 1::2] << 4
 
 
 @triton.jit
-def _gemm_mxfp4(  # type: ignore[no-untyped-def]
-    a_ptr, a_scale_ptr, b_ptr, b_scale_ptr, c_ptr, m, n, row_bytes, row_scales,
-    BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr, GROUP: tl.constexpr,
+def _gemm_fp4(  # type: ignore[no-untyped-def]
+    a_ptr, a_scale_ptr, a_tensor_scale_ptr, b_ptr, b_scale_ptr, b_tensor_scale_ptr, c_ptr,
+    m, n, row_bytes, row_scales,
+    BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr, GROUP: tl.constexpr, BLOCK: tl.constexpr,
 ):  # fmt: skip
     tile_m, tile_n = swizzled_tile(tl.program_id(0), tl.cdiv(m, BM), tl.cdiv(n, BN), GROUP)
     rows = tile_m * BM + tl.arange(0, BM)
     columns = tile_n * BN + tl.arange(0, BN)
-    pairs, blocks = tl.arange(0, BK // 2), tl.arange(0, BK // 32)
+    pairs, blocks = tl.arange(0, BK // 2), tl.arange(0, BK // BLOCK)
     a_ptrs = a_ptr + (rows % m)[:, None] * row_bytes + pairs[None, :]
     b_ptrs = b_ptr + (columns % n)[None, :] * row_bytes + pairs[:, None]
     a_scale_ptrs = a_scale_ptr + (rows % m)[:, None] * row_scales + blocks[None, :]
@@ -74,34 +103,38 @@ def _gemm_mxfp4(  # type: ignore[no-untyped-def]
         total = tl.dot_scaled(a, a_scales, "e2m1", b, b_scales, "e2m1", total)
         a_ptrs += BK // 2
         b_ptrs += BK // 2
-        a_scale_ptrs += BK // 32
-        b_scale_ptrs += BK // 32
+        a_scale_ptrs += BK // BLOCK
+        b_scale_ptrs += BK // BLOCK
+    if a_tensor_scale_ptr is not None:
+        total *= tl.load(a_tensor_scale_ptr) * tl.load(b_tensor_scale_ptr)
     store_tile(c_ptr, total, rows, columns, m, n)
 
 
-def mxfp4_matmul(a: MXFP4, b: MXFP4, tiling: Tiling | None = None) -> Tensor:
-    """Return a @ b.T. Where the card has no FP4 unit, Triton widens each tile to bfloat16."""
+def fp4_matmul(a: FP4, b: FP4, tiling: Tiling | None = None) -> Tensor:
+    """Return a @ b.T. With no FP4 unit, Triton widens MXFP4 to bfloat16, and refuses NVFP4."""
     tile = tiling or Tiling(128, 128, 128, warps=8, stages=3)
     (m, row_bytes), n = a.codes.shape, b.codes.shape[0]
-    if b.codes.shape[1] != row_bytes or 2 * row_bytes % tile.k:
-        raise ValueError(f"The operands must share a depth that is a multiple of {tile.k}.")
+    if b.codes.shape[1] != row_bytes or a.block != b.block or 2 * row_bytes % tile.k:
+        raise ValueError(f"The operands must share a format, and a depth that {tile.k} divides.")
     c = a.codes.new_empty(m, n, dtype=torch.bfloat16)
-    _gemm_mxfp4[(triton.cdiv(m, tile.m) * triton.cdiv(n, tile.n),)](
-        *(part.contiguous() for part in (*a, *b)), c, m, n, row_bytes, a.scales.shape[1],
-        tile.m, tile.n, tile.k, tile.group, num_warps=tile.warps, num_stages=tile.stages,
+    _gemm_fp4[(triton.cdiv(m, tile.m) * triton.cdiv(n, tile.n),)](
+        a.codes.contiguous(), a.scales.contiguous(), a.tensor_scale,
+        b.codes.contiguous(), b.scales.contiguous(), b.tensor_scale,
+        c, m, n, row_bytes, a.scales.shape[1], tile.m, tile.n, tile.k, tile.group, a.block,
+        num_warps=tile.warps, num_stages=tile.stages,
     )  # fmt: skip
     return c
 
 
-def mxfp4_matmul_ref(a: MXFP4, b: MXFP4) -> Tensor:
-    return from_mxfp4(a) @ from_mxfp4(b).T
+def fp4_matmul_ref(a: FP4, b: FP4) -> Tensor:
+    return from_fp4(a) @ from_fp4(b).T
 
 
-def mxfp4_matmul_work(a: MXFP4, b: MXFP4) -> Work:
+def fp4_matmul_work(a: FP4, b: FP4) -> Work:
     (m, row_bytes), n = a.codes.shape, b.codes.shape[0]
     return Work(
         flops=2 * m * n * (2 * row_bytes),
-        bytes=sum(part.nbytes for part in (*a, *b))  # 17/32 of a byte a value
+        bytes=sum(x.codes.nbytes + x.scales.nbytes for x in (a, b))  # 17/32 or 9/16 of a byte each
         + m * n * 2,  # the output
         dtype="fp4" if current_device().has("fp4") else torch.bfloat16,
     )

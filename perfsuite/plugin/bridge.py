@@ -7,16 +7,20 @@ from typing import Any
 import pytest
 
 from perfsuite.core.gate import Case
+from perfsuite.core.records import Record
 from perfsuite.plugin.options import Settings
+
+
+def has_benchmark_option(config: pytest.Config) -> bool:
+    arguments = (*config.invocation_params.args, *config.getini("addopts"))
+    return any(str(argument).startswith("--benchmark-") for argument in arguments)
 
 
 class BenchmarkBridge:
     def __init__(self, config: pytest.Config, settings: Settings) -> None:
         self._config = config
         # `perfsuite run` has its own table, and adds the second only for those who ask for it.
-        arguments = (*config.invocation_params.args, *config.getini("addopts"))
-        asked = any(str(argument).startswith("--benchmark-") for argument in arguments)
-        self._wanted = asked or not settings.run_command
+        self._wanted = has_benchmark_option(config) or not settings.run_command
 
     @pytest.hookimpl(wrapper=True)
     def pytest_collection_modifyitems(
@@ -39,14 +43,16 @@ class BenchmarkBridge:
     def add_rows(self, nodeid: str, cases: Iterable[Case]) -> None:
         session = getattr(self._config, "_benchmarksession", None)
         if session is not None and self._wanted:
-            valid = (case for case in cases if case.judgement.verdict != "invalid")
-            session.benchmarks.extend(_row(nodeid, case) for case in valid)
+            session.benchmarks.extend(
+                _row(nodeid, case.record, case.judgement.verdict)
+                for case in cases
+                if isinstance(case.record, Record) and case.judgement.verdict != "invalid"
+            )
 
 
-def _row(nodeid: str, case: Case) -> Any:
+def _row(nodeid: str, record: Record, verdict: str) -> Any:
     from pytest_benchmark.stats import Metadata
 
-    record = case.record
     suffix = f"::{record.name}" if record.name else ""
     ours = {
         "module": record.module,
@@ -54,7 +60,7 @@ def _row(nodeid: str, case: Case) -> Any:
         "name": record.name,
         "device": record.device,
         "timer": record.method.timer,
-        "verdict": case.judgement.verdict,
+        "verdict": verdict,
     }
     # Metadata copies these from a fixture, which the controller does not have.
     fixture = SimpleNamespace(

@@ -56,7 +56,7 @@ class Controller:
             self._mishaps[report.nodeid] = Mishap(test, "failed", _reason(report))
         if message is None:
             return
-        self._involved |= message.timed
+        self._involved |= message.uses_fixture
         self._lacked_gpu |= message.lacked_gpu
         self._devices.update(message.devices)
         if message.error:
@@ -67,7 +67,7 @@ class Controller:
                 for case in message.cases
             )
         undecided = any(case.outcome == "skipped" for case in message.cases)
-        if report.skipped and message.timed and not (expected_to_fail or undecided):
+        if report.skipped and message.uses_fixture and not (expected_to_fail or undecided):
             self._mishaps[report.nodeid] = Mishap(test, "skipped", _reason(report))
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:

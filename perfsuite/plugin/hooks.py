@@ -5,22 +5,29 @@ from collections.abc import Generator
 import pytest
 
 from perfsuite.core.errors import InputError
-from perfsuite.plugin import markers, options
+from perfsuite.plugin import markers, options, workers
 from perfsuite.plugin.bridge import BenchmarkBridge
+from perfsuite.plugin.codegen_fixture import Codegen
 from perfsuite.plugin.controller import Controller
-from perfsuite.plugin.fixture import Perf
 from perfsuite.plugin.judging import TestJudge
 from perfsuite.plugin.ledger import Ledger
 from perfsuite.plugin.message import Message, attach
+from perfsuite.plugin.perf_fixture import Perf
 from perfsuite.plugin.project import Project, suite_folder
 
 _LEDGER = pytest.StashKey[Ledger]()
-_JUDGE = pytest.StashKey[TestJudge]()
+_JUDGE = pytest.StashKey[TestJudge | None]()
 _LACKED_GPU = pytest.StashKey[bool]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     options.add_options(parser)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_cmdline_main(config: pytest.Config) -> Generator[None, int, int]:
+    workers.choose_workers(config)  # before xdist reads its options
+    return (yield)
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -30,7 +37,7 @@ def pytest_configure(config: pytest.Config) -> None:
         settings = options.read_settings(config, project.root)
     except InputError as error:
         raise pytest.UsageError(str(error)) from None
-    if settings.run_command and config.args_source != pytest.Config.ArgsSource.ARGS:
+    if options.runs_shipped_suite(config):
         config.args = [str(suite_folder())]
     ledger = config.stash[_LEDGER] = Ledger(project, settings)
     bridge = BenchmarkBridge(config, settings)
@@ -44,13 +51,26 @@ def pytest_configure(config: pytest.Config) -> None:
 @pytest.fixture
 def perf(request: pytest.FixtureRequest) -> Perf:
     """Time calls with `perf.measure(fn, *args)`. Each is judged against its baseline."""
-    item = request.node
-    judge = item.stash[_JUDGE] = TestJudge(item, request.config.stash[_LEDGER])
-    return Perf(judge)
+    return Perf(_judge_for(request.node))
+
+
+@pytest.fixture
+def codegen(request: pytest.FixtureRequest) -> Codegen:
+    """Compile with `codegen.compile(fn, *args, target=)`. Each is judged against its baseline."""
+    return Codegen(_judge_for(request.node))
+
+
+def _judge_for(item: pytest.Item) -> TestJudge:
+    if item.stash.get(_JUDGE, None) is None:
+        item.stash[_JUDGE] = TestJudge(item, item.config.stash[_LEDGER])
+    judge = item.stash[_JUDGE]
+    assert judge is not None
+    return judge
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_setup(item: pytest.Item) -> Generator[None, None, None]:
+    item.stash[_JUDGE] = None  # a rerun starts afresh
     try:
         item.stash[_LACKED_GPU] = markers.skip_unless_supported(item)
         return (yield)
@@ -93,12 +113,14 @@ def pytest_runtest_makereport(
     error = str(cause) if isinstance(cause, InputError) else None
     if error and report.failed:
         report.longrepr = error  # without the chain of exceptions that led here
-    timed = "perf" in getattr(item, "fixturenames", ())
-    if timed or error or item.get_closest_marker(markers.REQUIRES_GPU):
+    ours = judge is not None or not {"perf", "codegen"}.isdisjoint(
+        getattr(item, "fixturenames", ())
+    )
+    if ours or error or item.get_closest_marker(markers.REQUIRES_GPU):
         concluded = judge is not None and call.when == "call"
         message = Message(
             test=item.config.stash[_LEDGER].project.test_id(item),
-            timed=timed,
+            uses_fixture=ours,
             cases=tuple(judge.cases) if judge and concluded else (),
             devices=tuple(judge.devices) if judge and concluded else (),
             lacked_gpu=item.stash.get(_LACKED_GPU, False) or bool(judge and judge.lacked_gpu),

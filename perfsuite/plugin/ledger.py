@@ -3,12 +3,11 @@
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from perfsuite.core.baselines import Baseline
-from perfsuite.core.records import Record
+from perfsuite.core.records import Subject
 from perfsuite.plugin.inventory import Inventory
 from perfsuite.plugin.options import Settings
 from perfsuite.plugin.project import Project, is_shipped, shipped_baselines_folder
-from perfsuite.store.baselines import BaselineFolder
+from perfsuite.store.baselines import BaselineFolder, Entry
 
 
 class Ledger:
@@ -22,13 +21,13 @@ class Ledger:
         )
         self._gone: dict[str, list[str]] = {}
 
-    def baseline(self, record: Record, test_file: Path) -> Baseline | None:
+    def baseline(self, record: Subject, test_file: Path) -> Entry | None:
         found = self._own.entries(record.device, record.module).get(record.id)
         if found is None and self._shipped and is_shipped(test_file):
             return self._shipped.entries(record.device, record.module).get(record.id)
         return found
 
-    def orphans(self, record: Record, measured: Collection[str] | None) -> list[str]:
+    def orphans(self, record: Subject, measured: Collection[str] | None) -> list[str]:
         """List this device's entries that nothing measures any more.
 
         `measured` is every case of the record's own test, or None if that test ended early.

@@ -12,7 +12,7 @@ _ATTRIBUTE = "perfsuite_message"
 
 class Message(Plain, frozen=True):
     test: str
-    timed: bool  # the test uses the `perf` fixture
+    uses_fixture: bool  # `perf` or `codegen`
     cases: tuple[Case, ...]
     devices: tuple[Device, ...]
     lacked_gpu: bool

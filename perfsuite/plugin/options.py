@@ -76,6 +76,12 @@ def read_settings(config: pytest.Config, project_root: Path) -> Settings:
     )
 
 
+def runs_shipped_suite(config: pytest.Config) -> bool:
+    """Tell whether this is `perfsuite run` with no path."""
+    given = config.args_source == pytest.Config.ArgsSource.ARGS
+    return bool(config.getoption("perf_internal_run")) and not given
+
+
 def _path(config: pytest.Config, name: str) -> Path | None:
     """An option is relative to where pytest was started, and an ini setting to its file."""
     base = config.invocation_params.dir

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from perfsuite.core.gate import Case
+from perfsuite.core.records import Record
 from perfsuite.core.units import figure
 
 
@@ -14,11 +15,18 @@ def failure_message(cases: Sequence[Case]) -> str:
     return "\n".join(line for case in cases for line in (headline(case), *_evidence(case)))
 
 
+def cause_lines(case: Case) -> list[str]:
+    """List what changed, apart from what the headline has said."""
+    word = "cause" if isinstance(case.record, Record) else "also"
+    judgement = case.judgement
+    return [f"  {word}: {cause}" for cause in judgement.causes if cause not in judgement.reason]
+
+
 def _evidence(case: Case) -> Iterator[str]:
     record, judgement = case.record, case.judgement
     if judgement.verdict == "slower":
-        yield from (f"  cause: {cause}" for cause in judgement.causes)
-    if judgement.verdict in ("slower", "inconclusive"):
+        yield from cause_lines(case)
+    if isinstance(record, Record) and judgement.verdict in ("slower", "inconclusive"):
         yield f"  rounds, µs: {' '.join(map(figure, record.times_us))}"
         if judgement.interval:
             low, high = judgement.interval
@@ -28,6 +36,6 @@ def _evidence(case: Case) -> Iterator[str]:
     if judgement.accepted_by == "slower":
         yield "  If this is intended, accept it with --perf-update=slower."
     elif judgement.verdict == "new":
-        yield "  Once you know that it has not slowed, record it with --perf-update=new."
+        yield "  Once you know that it is no worse, record it with --perf-update=new."
     elif judgement.verdict == "inconclusive":
         yield "  Stop other jobs on this machine and run it again."

@@ -1,16 +1,17 @@
 """The figures that every format shows for a case, and the JSON report that lists them."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 
 import msgspec
 
 from perfsuite.core.gate import Case
+from perfsuite.core.records import Record
 from perfsuite.core.runs import Run, exit_status
 from perfsuite.core.work import Work
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Row:
     """One case of the JSON report. Its field names are public."""
 
@@ -19,26 +20,29 @@ class Row:
     verdict: str
     outcome: str
     reason: str
-    time_us: float | None
+    time_us: float | None = None
     baseline_us: float | None
     ratio: float | None
     ratio_interval: tuple[float, float] | None
     tolerance: float | None
     detectable: float | None
-    tflops: float | None
-    gb_per_s: float | None
-    flops_per_byte: float | None
-    flops_per_l2_byte: float | None
-    roofline_share: float | None
-    binding_term: str | None
-    min_share: float | None
-    launches: int | None
-    syncs: int | None
-    peak_memory_bytes: int | None
+    tflops: float | None = None
+    gb_per_s: float | None = None
+    flops_per_byte: float | None = None
+    flops_per_l2_byte: float | None = None
+    roofline_share: float | None = None
+    binding_term: str | None = None
+    min_share: float | None = None
+    launches: int | None = None
+    syncs: int | None = None
+    peak_memory_bytes: int | None = None
     spill_bytes: int | None
-    timer: str
-    rounds: int
-    checked: bool
+    timer: str | None = None
+    rounds: int | None = None
+    checked: bool | None = None
+    compiler: str | None = None
+    baseline_compiler: str | None = None
+    kernels: list[dict[str, object]]
     recorded: bool
     shipped_baseline: bool
     causes: tuple[str, ...]
@@ -47,19 +51,36 @@ class Row:
 
 def row_for(case: Case) -> Row:
     record, judgement = case.record, case.judgement
-    work, time_us = record.work or Work(), record.time_us
-    return Row(
+    if isinstance(record, Record):
+        kernels = [kernel.code for kernel in record.facts.kernels if kernel.code]
+    else:
+        kernels = list(record.kernels)
+    row = Row(
         id=record.id,
         device=record.device,
         verdict=judgement.verdict,
         outcome="waived" if case.waived else case.outcome,
         reason=f"{record.id} {judgement.reason}",
-        time_us=time_us,
         baseline_us=judgement.baseline_us,
         ratio=judgement.ratio,
         ratio_interval=judgement.interval,
         tolerance=judgement.tolerance,
         detectable=judgement.detectable,
+        spill_bytes=max((kernel.spill_bytes for kernel in kernels), default=None),
+        kernels=[msgspec.structs.asdict(kernel) for kernel in kernels],
+        recorded=case.recorded,
+        shipped_baseline=case.shipped_baseline,
+        causes=judgement.causes,
+        notes=record.notes,
+    )
+    if not isinstance(record, Record):
+        return replace(
+            row, compiler=record.compiler or None, baseline_compiler=judgement.other_compiler
+        )
+    work, time_us = record.work or Work(), record.time_us
+    return replace(
+        row,
+        time_us=time_us,
         tflops=_quotient(work.flops / 1e6, time_us),
         gb_per_s=_quotient(work.bytes / 1e3, time_us),
         flops_per_byte=_quotient(work.flops, work.bytes),
@@ -70,14 +91,9 @@ def row_for(case: Case) -> Row:
         launches=record.facts.launches,
         syncs=record.facts.syncs,
         peak_memory_bytes=record.facts.peak_memory_bytes,
-        spill_bytes=record.facts.spill_bytes,
         timer=record.method.timer,
         rounds=len(record.rounds),
         checked=record.checked,
-        recorded=case.recorded,
-        shipped_baseline=case.shipped_baseline,
-        causes=judgement.causes,
-        notes=record.notes,
     )
 
 

@@ -41,7 +41,7 @@ class Format(NamedTuple):
         return convert(content, schema, path)
 
     def write(self, path: Path, content: object) -> None:
-        fields = msgspec.to_builtins(content, order="sorted")
+        fields = msgspec.to_builtins(content, order="sorted", str_keys=True)
         write_text(path, _lay_out({"format": self.name, "version": self.version, **fields}) + "\n")
 
 
@@ -51,7 +51,7 @@ def unreadable(path: Path, cause: str) -> FileError:
 
 def convert(content: object, schema: type[_T], path: Path) -> _T:
     try:
-        return msgspec.convert(content, schema)
+        return msgspec.convert(content, schema, str_keys=True)
     except msgspec.ValidationError as error:
         raise unreadable(path, str(error).replace("`", "").rstrip(".")) from None
 

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from perfsuite.core.records import Kernel
+from perfsuite.core.records import KERNELS_VARY, Kernel
 
 Event = dict[str, Any]
 
@@ -57,7 +57,7 @@ def split_calls(events: Iterable[Event], marker: str, calls: int) -> list[CallAc
         activities.append(_summarise(relevant[first:end], before["args"].get("device")))
     # A graph's kernels share one number, so losing some of them shows only here.
     if len({_signature(activity) for activity in activities}) > 1:
-        raise IncompleteTraceError("the call did not run the same kernels each time")
+        raise IncompleteTraceError(KERNELS_VARY)
     return activities
 
 

@@ -5,14 +5,15 @@ A tensor is moved by pointing the same Python object at a copy of its storage. A
 CUDA Graph or pointer table that was built on it never dangles.
 """
 
+import operator
 from collections import deque
 from typing import Any
 
 import numpy as np
 import torch
 
+from perfsuite.gpu.inputs import leaves
 from perfsuite.timing import memory
-from perfsuite.timing.inputs import leaves
 
 _ALIGNMENT = {"cuda": 512, "cpu": 64}  # what torch's allocators give
 # The rest of the free memory is left to the call's own outputs and workspace.
@@ -64,9 +65,9 @@ class _Allocation:
 
 
 class Arguments:
-    """The tensors and arrays in a call's arguments. Make one before the first call."""
+    """The tensors, arrays and lists in a call's arguments. Make one before the first call."""
 
-    def __init__(self, arguments: object) -> None:
+    def __init__(self, arguments: tuple[object, ...]) -> None:
         found = list(leaves(arguments))
         self.tensors = [leaf for leaf in found if isinstance(leaf, torch.Tensor)]
         trained = [tensor for tensor in self.tensors if tensor.requires_grad and tensor.is_leaf]
@@ -79,6 +80,9 @@ class Arguments:
             for leaf in found
             if isinstance(leaf, np.ndarray) and leaf.flags.writeable
         ]
+        self._lists: list[tuple[Any, Any]] = [
+            (one, one.copy()) for one in arguments if isinstance(one, list | bytearray)
+        ]
         self._earlier_places: deque[object] = deque()
         self._inspected = False
         self.short_of_memory = False
@@ -89,13 +93,19 @@ class Arguments:
         for allocation in self._allocations:
             allocation.drop_copy_unless_overwritten()
         self._arrays = [(a, saved) for a, saved in self._arrays if a.tobytes() != saved.tobytes()]
+        # A list that grew is being added to, not overwritten.
+        self._lists = [
+            (one, saved)
+            for one, saved in self._lists
+            if len(one) == len(saved) and any(map(operator.is_not, one, saved))
+        ]
 
     @property
     def overwritten(self) -> list[object]:
         """The arguments whose memory the call writes to."""
         written = {id(v) for a in self._allocations if a.saved is not None for v in a.views}
         tensors: list[object] = [tensor for tensor in self.tensors if id(tensor) in written]
-        return tensors + [array for array, _ in self._arrays]
+        return tensors + [one for one, _ in (*self._arrays, *self._lists)]
 
     @property
     def need_restoring(self) -> bool:
@@ -106,6 +116,8 @@ class Arguments:
             allocation.restore()
         for array, saved in self._arrays:
             np.copyto(array, saved)
+        for one, items in self._lists:
+            one[:] = items
         for tensor, gradient in self._gradients:
             tensor.grad = gradient
 

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 import torch
 
+from perfsuite.core.errors import InputError
+from perfsuite.gpu.inputs import leaves
 from perfsuite.timing import memory
 from perfsuite.timing.arguments import Arguments
 from perfsuite.timing.check import mismatch
-from perfsuite.timing.inputs import leaves
 
 
 class Call:
@@ -22,7 +23,7 @@ class Call:
         setup: Callable[[], object] | None,
     ) -> None:
         self._fn, self._args, self._kwargs, self._setup = fn, args, kwargs, setup
-        self.arguments = Arguments((args, kwargs))
+        self.arguments = Arguments((*args, *kwargs.values()))
 
     def __call__(self) -> object:
         return self._fn(*self._args, **self._kwargs)
@@ -57,8 +58,12 @@ class Call:
         if result is None:
             written = self.arguments.overwritten
             if not written:
-                return "the call returned None and changed none of its arguments"
-            alone = len(written) == 1 and not isinstance(expect, list | tuple)
+                return (
+                    "the call returned None and changed none of its arguments; if its output "
+                    "already held the answer, clear that first"
+                )
+            as_sequence = isinstance(expect, list | tuple) and not isinstance(written[0], list)
+            alone = len(written) == 1 and not as_sequence
             result = written[0] if alone else written
         return mismatch(result, expect, rtol, least_rtol=least_rtol)
 
@@ -96,10 +101,20 @@ def _objection(check: Callable[[object], object], result: object) -> str | None:
     except BaseException as error:  # pytest.fail raises no ordinary Exception
         detail = " ".join(str(error).split())[:300]
         return f"its output check raised {type(error).__name__}" + (f": {detail}" if detail else "")
-    # `expect=lambda out: torch.allclose(...)` raises nothing, and must not pass for that reason.
+    return None if _approves(verdict) else "its output check returned False"
+
+
+def _approves(verdict: Any) -> bool:
+    """A check like `torch.allclose` raises nothing, and must not pass for that reason."""
+    if verdict is None or isinstance(verdict, bool):
+        return verdict is not False
+    if isinstance(verdict, list | tuple):
+        return all(map(_approves, verdict))
     if isinstance(verdict, torch.Tensor | np.ndarray | np.bool_) and "bool" in str(verdict.dtype):
-        verdict = bool(verdict.all())
-    return "its output check returned False" if verdict is False else None
+        return bool(verdict.all())
+    raise InputError(
+        f"A callable expect= must raise or return a boolean, not {type(verdict).__name__}."
+    )
 
 
 def _wait_for_gpu() -> None:

@@ -9,6 +9,9 @@ __device__ long long now_ns() {
 // Does nothing. Its launches bracket a call in the profiler's records.
 extern "C" __global__ void perfsuite_mark() {}
 
+// Does nothing either. Its records are there to be lost in place of those that matter.
+extern "C" __global__ void perfsuite_pad() {}
+
 // Reads a buffer larger than L2. Writing would leave dirty lines for the timed kernel to pay for.
 extern "C" __global__ void perfsuite_evict(uint4* scratch, long long count) {
   unsigned seen = 0;

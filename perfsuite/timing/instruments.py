@@ -11,6 +11,7 @@ from perfsuite.gpu.query import current_device, current_uuid
 
 _SOURCE = Path(__file__).with_suffix(".cu")
 MARK = CudaKernel(_SOURCE, "perfsuite_mark")
+PAD = CudaKernel(_SOURCE, "perfsuite_pad")
 _EVICT = CudaKernel(_SOURCE, "perfsuite_evict")
 _SPIN = CudaKernel(_SOURCE, "perfsuite_spin")
 _WATCH = CudaKernel(_SOURCE, "perfsuite_watch")

@@ -3,19 +3,43 @@
 import json
 import tempfile
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
 
 import torch
 
-from perfsuite.gpu import cuda_source
 from perfsuite.timing import instruments
-from perfsuite.timing.activity import CallActivity, IncompleteTraceError, short_name, split_calls
+from perfsuite.timing.activity import CallActivity, Event, IncompleteTraceError, split_calls
 
 # The profiler drops records that fall outside its window by the host's clock, which the GPU's
 # matches only roughly.
 _EDGE_S = 0.001
+_SPARE_PADS, _MOST_PADS = 16, 4096
+
+
+class _Padding:
+    """Empty kernels at the start of each trace.
+
+    CUPTI from 12.6 to 13.0 can drop the first records of a trace, and more of them the longer the
+    process lives. The padding grows to stay ahead of that.
+    """
+
+    def __init__(self) -> None:
+        self.count = _SPARE_PADS
+
+    def launch(self) -> None:
+        for _ in range(self.count):
+            instruments.PAD.launch((1,), (1,))
+        torch.cuda.synchronize()
+
+    def adapt(self, events: list[Event]) -> None:
+        kept = sum(event.get("name") == instruments.PAD.name for event in events)
+        lost = self.count - kept
+        wanted = 2 * lost + _SPARE_PADS if kept else 8 * self.count
+        self.count = min(max(wanted, _SPARE_PADS), _MOST_PADS)
+
+
+_PADDING = _Padding()
 
 
 def trace(run: Callable[[], object], calls: int) -> list[CallActivity]:
@@ -27,6 +51,7 @@ def trace(run: Callable[[], object], calls: int) -> list[CallActivity]:
         use_device="cuda", use_cpu=False, use_kineto=True
     ) as profile:
         time.sleep(_EDGE_S)
+        _PADDING.launch()
         run()
         torch.cuda.synchronize()
         time.sleep(_EDGE_S)
@@ -38,37 +63,5 @@ def trace(run: Callable[[], object], calls: int) -> list[CallActivity]:
             events = json.loads(path.read_text("utf-8", "replace"), strict=False)["traceEvents"]
         except (OSError, RuntimeError, ValueError) as error:
             raise IncompleteTraceError("the profiler's trace could not be read") from error
+    _PADDING.adapt(events)
     return split_calls(events, instruments.MARK.name, calls)
-
-
-@contextmanager
-def watching_spills() -> Iterator[dict[str, int]]:
-    """Gather local memory by kernel name, which the activity records leave out.
-
-    It can be read only where the launch shows its function: Triton's kernels and our own.
-    """
-    spills: dict[str, int] = {}
-
-    def launched(name: str, function: int) -> None:
-        size = cuda_source.local_bytes(function)
-        if size is not None:
-            spills[short_name(name)] = max(size, spills.get(short_name(name), 0))
-
-    def triton_launched(metadata: object) -> None:
-        details = metadata.get()  # type: ignore[attr-defined]
-        launched(details["name"], details["function"])
-
-    from triton import knobs
-
-    # Other tools replace the chain of hooks with a plain function, which is theirs to keep.
-    hooks = knobs.runtime.launch_enter_hook
-    chained = hasattr(hooks, "add")
-    cuda_source.launch_listeners.append(launched)
-    if chained:
-        hooks.add(triton_launched)
-    try:
-        yield spills
-    finally:
-        cuda_source.launch_listeners.remove(launched)
-        if chained:
-            hooks.remove(triton_launched)

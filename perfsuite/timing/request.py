@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, get_args
 
+from perfsuite.core.arguments import check_keywords, check_name, require
 from perfsuite.core.errors import InputError
 from perfsuite.core.records import CacheState, Method, TimerName
 from perfsuite.core.roofline import has_roofline
@@ -31,21 +32,19 @@ class Request:
     method: Method
 
     def __post_init__(self) -> None:
-        method, name, share = self.method, self.name, self.min_share
-        _require(callable(self.fn), "fn", "the function itself, not its result", self.fn)
-        _require(self.setup is None or callable(self.setup), "setup", "callable", self.setup)
-        keywords = isinstance(self.kwargs, Mapping) and all(isinstance(k, str) for k in self.kwargs)
-        _require(keywords, "kwargs", "a mapping with string keys", self.kwargs)
-        printable = isinstance(name, str) and name.strip() != "" and name.isprintable()
-        _require(name is None or printable, "name", "a line of text", name)
-        _require(self.work is None or isinstance(self.work, Work), "work", "a Work", self.work)
-        _require(
+        method, share = self.method, self.min_share
+        require(callable(self.fn), "fn", "the function itself, not its result", self.fn)
+        require(self.setup is None or callable(self.setup), "setup", "callable", self.setup)
+        check_keywords(self.kwargs)
+        check_name(self.name)
+        require(self.work is None or isinstance(self.work, Work), "work", "a Work", self.work)
+        require(
             self.rtol is None or (is_finite_number(self.rtol) and self.rtol >= 0),
             "rtol",
             "a number, 0 or more",
             self.rtol,
         )
-        _require(
+        require(
             share is None or (is_finite_number(share) and 0 <= share <= _LARGEST_SHARE),
             "min_share",
             "a fraction such as 0.65",
@@ -59,15 +58,8 @@ class Request:
         ):
             value = getattr(method, argument)
             valid = isinstance(value, type(choices[0])) and value in choices
-            _require(valid, argument, " or ".join(map(repr, choices)), value)
+            require(valid, argument, " or ".join(map(repr, choices)), value)
         if share and not (self.work and has_roofline(self.work)):
             raise InputError("min_share needs a Work that states bytes, or flops and a dtype.")
         if self.rtol is not None and (self.expect is None or callable(self.expect)):
             raise InputError("rtol needs expect= to be the right output, or it checks nothing.")
-
-
-def _require(holds: bool, argument: str, wanted: str, value: object) -> None:
-    if not holds:
-        simple = value is None or isinstance(value, str | int | float)
-        shown = repr(value) if simple else f"of type {type(value).__name__}"
-        raise InputError(f"{argument} must be {wanted}, not {shown}.")

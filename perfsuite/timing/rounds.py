@@ -13,8 +13,8 @@ from perfsuite.core.devices import NO_GPU, Device, model_key
 from perfsuite.core.records import CardState, Method, Record, Round
 from perfsuite.core.units import microseconds
 from perfsuite.core.verdicts import MOST_ROUNDS, ROUNDS_A_LOOK
-from perfsuite.gpu import query
-from perfsuite.timing import environment, inputs, instruments
+from perfsuite.gpu import inputs, query
+from perfsuite.timing import environment, instruments
 from perfsuite.timing.activity import IncompleteTraceError
 from perfsuite.timing.call import Call
 from perfsuite.timing.check import TF32_RTOL

@@ -7,10 +7,12 @@ from typing import NamedTuple, TypeVar
 import torch
 from msgspec.structs import replace
 
-from perfsuite.core.records import Facts
+from perfsuite.core.code import Code
+from perfsuite.core.records import Facts, Kernel
 from perfsuite.timing import instruments, profiler
-from perfsuite.timing.activity import CallActivity, IncompleteTraceError
+from perfsuite.timing.activity import CallActivity, IncompleteTraceError, short_name
 from perfsuite.timing.call import Call
+from perfsuite.timing.launched import code_launched_by
 from perfsuite.timing.timers import Pace
 
 _T = TypeVar("_T")
@@ -44,8 +46,7 @@ def survey_gpu(call: Call) -> Survey:
     torch.cuda.synchronize()
     torch.cuda.reset_peak_memory_stats()
     before = _requested_bytes("current")
-    with profiler.watching_spills() as spills:
-        call()
+    launched = code_launched_by(call)
     facts = Facts(peak_memory_bytes=_requested_bytes("peak") - before)
 
     def run() -> None:
@@ -66,9 +67,16 @@ def survey_gpu(call: Call) -> Survey:
         return Survey(Pace(host_s, host_s + time.perf_counter() - start), facts, None, problem)
     if not activity.launches:
         return Survey(Pace(host_s, 0), Facts(), activity)
-    kernels = tuple(replace(one, spill_bytes=spills.get(one.name)) for one in activity.kernels)
+    kernels = tuple(_with_code(kernel, launched) for kernel in activity.kernels)
     facts = replace(facts, launches=activity.launches, syncs=activity.syncs, kernels=kernels)
     return Survey(Pace(host_s, activity.busy_us / 1e6), facts, activity)
+
+
+def _with_code(kernel: Kernel, launched: list[Code]) -> Kernel:
+    # One name can have several specialisations, which their registers mostly tell apart.
+    named = [code for code in launched if short_name(code.name) == kernel.name]
+    best = min(named, key=lambda code: code.registers != kernel.registers, default=None)
+    return replace(kernel, code=best)
 
 
 def _host_seconds(call: Call, wait: Callable[[], None] = lambda: None) -> float:

@@ -3,6 +3,7 @@
 import random
 
 from perfsuite.core.baselines import baseline_from
+from perfsuite.core.code import Code
 from perfsuite.core.records import CardState, Method, Record, Round
 
 METHOD = Method("device", "cold", sustained=False, move=True)
@@ -27,3 +28,17 @@ def record(time_us=100.0, *, rounds=10, noise=0.002, seed=0, disturbance=None, *
 
 def baseline(time_us=100.0, *, shipped=False, seed=1, **fields):
     return baseline_from(record(time_us, seed=seed, **fields), shipped=shipped)
+
+
+def code(**fields):
+    defaults = {
+        "name": "kernel",
+        "threads": 128,
+        "registers": 64,
+        "shared_limit": 99 * 1024,
+        "blocks_per_sm": 8,
+        "occupancy": 0.5,
+        "limited_by": "registers",
+        "instructions": 100,
+    }
+    return Code(**defaults | fields)

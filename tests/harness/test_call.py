@@ -10,10 +10,11 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from perfsuite.core.errors import InputError
+from perfsuite.gpu.inputs import describe
 from perfsuite.timing.arguments import Arguments
 from perfsuite.timing.call import Call
 from perfsuite.timing.check import mismatch
-from perfsuite.timing.inputs import describe
 
 X = torch.linspace(-3, 3, 64).reshape(8, 8)
 
@@ -99,11 +100,23 @@ def test_a_reference_that_aliases_an_input_is_not_overwritten_into_agreement():
         (lambda out: torch.testing.assert_close(out, X), "raised AssertionError"),
         (lambda out: torch.allclose(out, X), "returned False"),
         (lambda out: out == X, "returned False"),
+        (lambda out: [True, torch.allclose(out, X)], "returned False"),
         (lambda out: pytest.fail("no"), "raised Failed: no"),
     ],
 )
 def test_a_callable_may_raise_or_return_false(check, words):
     assert words in problem_with(torch.neg, X, expect=check)
+
+
+def test_a_callable_that_returns_a_figure_has_checked_nothing():
+    with pytest.raises(InputError, match="must raise or return a boolean"):
+        problem_with(torch.neg, X, expect=lambda out: (out - X).abs().max())
+
+
+def test_a_list_that_is_overwritten_is_restored():
+    seen = []
+    assert problem_with(lambda x: seen.append(x[0]) or x.sort(), [2, 1], expect=[1, 2]) is None
+    assert seen == [2, 2]
 
 
 def test_gradients_do_not_pile_up():

@@ -3,14 +3,14 @@ import math
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from made_up import METHOD, baseline, record
+from made_up import METHOD, baseline, code, record
 from msgspec.structs import replace
 from scipy import stats
 
 from perfsuite.core import statistics
 from perfsuite.core.causes import NO_CAUSE
 from perfsuite.core.errors import InputError
-from perfsuite.core.records import Facts, Kernel, Round
+from perfsuite.core.records import KERNELS_VARY, Facts, Kernel, Round
 from perfsuite.core.roofline import Bound
 from perfsuite.core.units import parse_tolerance
 from perfsuite.core.verdicts import MOST_ROUNDS, ROUNDS_A_LOOK, judge, judge_speedup
@@ -105,6 +105,8 @@ def test_another_method_or_input_is_not_compared(change, cause):
 def test_a_timer_that_stood_in_is_inconclusive():
     stood_in = record(method=replace(METHOD, timer="events"), fallback="the profiler lost records")
     assert judge(stood_in, baseline()).verdict == "inconclusive"
+    assert judge(stood_in, None).accepted_by is None
+    assert judge(replace(stood_in, fallback=KERNELS_VARY), None).accepted_by == "new"
 
 
 @pytest.mark.parametrize(
@@ -161,9 +163,9 @@ def test_causes_name_what_changed():
     def seen(make, time_us, kernel, driver):
         return make(time_us, facts=Facts(kernels=(kernel,)), versions={"driver": driver})
 
-    gemm = Kernel("gemm", registers=168, spill_bytes=0)
+    gemm = Kernel("gemm", code=code(registers=168))
     old = seen(baseline, 100, gemm, "580")
-    spilled = replace(gemm, registers=255, spill_bytes=192)
+    spilled = replace(gemm, code=code(registers=255, spill_bytes=192))
     assert judge(seen(record, 200, spilled, "590"), old).causes == (
         "spills 0 B → 192 B",
         "registers 168 → 255",

@@ -1,7 +1,8 @@
-"""Fits the suite's sizes and bounds to the card that runs it."""
+"""Fits the suite's sizes and bounds to the card that runs it, and lists the compile targets."""
 
 import json
 from pathlib import Path
+from typing import NamedTuple
 
 import pytest
 
@@ -22,7 +23,7 @@ class Card:
     def __init__(self, test_id):
         self._test_id = test_id
         self._device = current_device()
-        self.measured = self._device.name in LEAST_SHARES
+        self.measured = self._device.name in (REFERENCE_CARD, *LEAST_SHARES)
 
     def share(self, name=None):
         """The least roofline share of this test's measurement of that name."""
@@ -58,3 +59,35 @@ def card(request):
         request.applymarker(pytest.mark.perf_note(f"path only ever compiled for sm_{major}{minor}"))
     yield Card(f"{request.path.stem}::{request.node.name}")
     torch.cuda.empty_cache()
+
+
+class Target(NamedTuple):
+    """What a tuned kernel must use on a target."""
+
+    name: str
+    mma: str
+    copy: str
+    fp8: bool = True
+    fp4: bool = False
+
+
+TARGETS = (
+    Target("sm_80", "mma_sync", "cp_async", fp8=False),
+    Target("sm_89", "mma_sync", "cp_async"),
+    Target("sm_90", "wgmma", "tma"),
+    Target("sm_100", "tcgen05", "tma", fp4=True),
+    Target("sm_120", "mma_sync", "tma", fp4=True),
+)
+TARGET_FIXTURES = {
+    "target": TARGETS,
+    "tma_target": [target for target in TARGETS if target.copy == "tma"],
+    "fp8_target": [target for target in TARGETS if target.fp8],
+    "fp4_target": [target for target in TARGETS if target.fp4],
+}
+
+
+def pytest_generate_tests(metafunc):
+    """Run a test that takes `target`, or `fp8_target` and the like, once for each such target."""
+    for name, targets in TARGET_FIXTURES.items():
+        if name in metafunc.fixturenames:
+            metafunc.parametrize(name, targets, ids=[target.name for target in targets])

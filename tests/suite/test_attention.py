@@ -9,11 +9,19 @@ from torch.nn.attention import SDPBackend
 from perfsuite import current_device
 from perfsuite.kernels import attention
 
-pytestmark = [pytest.mark.requires_gpu("bf16"), pytest.mark.ampere, pytest.mark.hopper]
-
 HEADS = 16
 # Naive attention rounds its scores to 16 bits before the softmax, which the others do not.
 NAIVE_RTOL = 2e-2
+
+over_masks = pytest.mark.parametrize("causal", [False, True], ids=["full", "causal"])
+over_shapes = pytest.mark.parametrize(
+    ("length", "head_size", "dtype"),
+    [
+        pytest.param(4096, 64, torch.bfloat16, id="4096-64-bf16"),
+        pytest.param(4096, 128, torch.bfloat16, id="4096-128-bf16"),
+        pytest.param(4096, 128, torch.float16, id="4096-128-fp16"),
+    ],
+)
 
 
 class Heads:
@@ -42,15 +50,11 @@ def batch_that_fits(card, batch, length):
     return card.fit(batch, 3 * HEADS * length * length * 2)
 
 
-@pytest.mark.parametrize("causal", [False, True], ids=["full", "causal"])
-@pytest.mark.parametrize(
-    ("length", "head_size", "dtype"),
-    [
-        pytest.param(4096, 64, torch.bfloat16, id="4096-64-bf16"),
-        pytest.param(4096, 128, torch.bfloat16, id="4096-128-bf16"),
-        pytest.param(4096, 128, torch.float16, id="4096-128-fp16"),
-    ],
-)
+@pytest.mark.requires_gpu("bf16")
+@pytest.mark.ampere
+@pytest.mark.hopper
+@over_masks
+@over_shapes
 def test_forward(perf, card, length, head_size, dtype, causal):
     """Our kernel, by TMA and by pointers, beside naive attention and torch's two back ends."""
     shape = (batch_that_fits(card, 4, length), HEADS, length, head_size)
@@ -61,14 +65,15 @@ def test_forward(perf, card, length, head_size, dtype, causal):
         heads.measure("pointer", functools.partial(attention.flash_attention, tma=False))
     flash = functools.partial(attention.torch_attention, backend=SDPBackend.FLASH_ATTENTION)
     heads.measure("flash", flash)
+    if card.measured or attention.cudnn_supports(shape, dtype, causal):
+        cudnn = functools.partial(attention.torch_attention, backend=SDPBackend.CUDNN_ATTENTION)
+        heads.measure("cudnn", cudnn)
     tuned.assert_faster(naive, card.bound(5, elsewhere=1.5))
 
-    cudnn = functools.partial(attention.torch_attention, backend=SDPBackend.CUDNN_ATTENTION)
-    if not card.measured and not attention.cudnn_supports(shape, dtype, causal):
-        pytest.skip("needs cuDNN attention, which this torch lacks for this card")
-    heads.measure("cudnn", cudnn)
 
-
+@pytest.mark.requires_gpu("bf16")
+@pytest.mark.ampere
+@pytest.mark.hopper
 @pytest.mark.parametrize("length", [2048])
 def test_memory(perf, card, length):
     """At twice the length, our kernel needs twice the memory and naive attention four times."""
@@ -80,3 +85,25 @@ def test_memory(perf, card, length):
         naive.append(heads.measure(f"naive-{n}", attention.naive_attention, NAIVE_RTOL))
     assert ours[1].peak_memory_bytes / ours[0].peak_memory_bytes == pytest.approx(2, rel=0.05)
     assert naive[1].peak_memory_bytes / naive[0].peak_memory_bytes == pytest.approx(4, rel=0.05)
+
+
+@over_masks
+@over_shapes
+def test_tuned_code(codegen, target, length, head_size, dtype, causal):
+    """The running softmax stays in registers, beside the target's best loads and products."""
+    q = torch.empty(4, HEADS, length, head_size, dtype=dtype, device="meta")
+    code = codegen.compile(attention.flash_attention, q, q, q, causal, target=target.name)
+    assert code.uses(target.copy)
+    assert code.uses(target.mma)
+    assert code.spill_bytes == 0
+
+
+@over_masks
+@pytest.mark.parametrize("head_size", [64, 128])
+def test_pointer_code(codegen, tma_target, head_size, causal):
+    """The Ampere path still pipelines its loads on the cards that have TMA."""
+    q = torch.empty(4, HEADS, 4096, head_size, dtype=torch.bfloat16, device="meta")
+    pointer = functools.partial(attention.flash_attention, tma=False)
+    code = codegen.compile(pointer, q, q, q, causal, target=tma_target.name)
+    assert code.uses("cp_async")
+    assert code.uses(tma_target.mma)

@@ -5,8 +5,6 @@ import torch
 
 from perfsuite.kernels import elementwise
 
-pytestmark = [pytest.mark.requires_gpu, pytest.mark.ampere]
-
 M = 2**20
 BF16 = pytest.param(torch.bfloat16, id="bf16", marks=pytest.mark.requires_gpu("bf16"))
 FP16 = pytest.param(torch.float16, id="fp16")
@@ -27,6 +25,8 @@ def against_torch(perf, card, ours, reference, *args, work):
         perf.measure(fn, *args, expect=expect, work=work, min_share=card.share(name), name=name)
 
 
+@pytest.mark.requires_gpu
+@pytest.mark.ampere
 @pytest.mark.parametrize("dtype", [BF16, FP32])
 @pytest.mark.parametrize("values", [pytest.param(n * M, id=f"{n}M") for n in (64, 128)])
 def test_fusion(perf, card, values, dtype):
@@ -49,6 +49,8 @@ def test_fusion(perf, card, values, dtype):
         assert (eager.launches, compiled.launches, fused.launches) == (3, 1, 1)
 
 
+@pytest.mark.requires_gpu
+@pytest.mark.ampere
 @pytest.mark.parametrize("dtype", [BF16, FP32])
 @pytest.mark.parametrize(("rows", "width"), [(65536, 1024), (16384, 8192)])
 def test_softmax(perf, card, rows, width, dtype):
@@ -58,6 +60,8 @@ def test_softmax(perf, card, rows, width, dtype):
     against_torch(perf, card, elementwise.softmax, elementwise.softmax_ref, x, work=work)
 
 
+@pytest.mark.requires_gpu
+@pytest.mark.ampere
 @pytest.mark.parametrize("dtype", [BF16, FP16])
 @pytest.mark.parametrize(("rows", "width"), [(32768, 4096), (16384, 8192)])
 def test_rms_norm(perf, card, rows, width, dtype):
@@ -68,6 +72,8 @@ def test_rms_norm(perf, card, rows, width, dtype):
     against_torch(perf, card, elementwise.rms_norm, elementwise.rms_norm_ref, x, weight, work=work)
 
 
+@pytest.mark.requires_gpu
+@pytest.mark.ampere
 @pytest.mark.parametrize("dtype", [BF16, FP32])
 @pytest.mark.parametrize(("tokens", "width"), [(32768, 4096)])
 def test_embedding(perf, card, tokens, width, dtype):
@@ -78,3 +84,19 @@ def test_embedding(perf, card, tokens, width, dtype):
     work = elementwise.embedding_work(ids, table)
     ours, reference = elementwise.embedding, elementwise.embedding_ref
     against_torch(perf, card, ours, reference, ids, table, work=work)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32], ids=["bf16", "fp32"])
+@pytest.mark.parametrize("kernel", ["relu_scale_bias", "softmax", "rms_norm", "embedding"])
+def test_code(codegen, target, kernel, dtype):
+    """Only 16-byte accesses keep enough bytes in flight to reach the memory's bandwidth."""
+    x = torch.empty(16384, 8192, dtype=dtype, device="meta")
+    args = {
+        "relu_scale_bias": (x, 1.5, 0.25),
+        "softmax": (x,),
+        "rms_norm": (x, x[0]),
+        "embedding": (torch.empty(8192, dtype=torch.int64, device="meta"), x),
+    }
+    code = codegen.compile(getattr(elementwise, kernel), *args[kernel], target=target.name)
+    assert min(code.load_width, code.store_width) >= 16
+    assert code.spill_bytes == 0

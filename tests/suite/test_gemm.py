@@ -10,8 +10,6 @@ from perfsuite import current_device
 from perfsuite.kernels import gemm
 from perfsuite.kernels.gemm import Tiling
 
-pytestmark = pytest.mark.requires_gpu("bf16")
-
 BF16 = pytest.param(torch.bfloat16, id="bf16")
 FP16 = pytest.param(torch.float16, id="fp16")
 SQUARE_TILES = {
@@ -20,6 +18,7 @@ SQUARE_TILES = {
     64: Tiling(64, 64, 64, warps=4, stages=3),
     128: Tiling(128, 128, 64, warps=4, stages=3),
 }
+UNSWIZZLED = SQUARE_TILES[128]._replace(group=1)
 
 
 class Product:
@@ -38,6 +37,7 @@ class Product:
         )
 
 
+@pytest.mark.requires_gpu("bf16")
 @pytest.mark.ampere
 @pytest.mark.parametrize("dtype", [BF16])
 @pytest.mark.parametrize("n", [4096])
@@ -56,6 +56,7 @@ def test_tile_size(perf, card, n, dtype):
     by_side[-1].assert_faster(by_side[0], card.bound(8, elsewhere=1.5))
 
 
+@pytest.mark.requires_gpu("bf16")
 @pytest.mark.ampere
 @pytest.mark.parametrize("dtype", [BF16])
 @pytest.mark.parametrize("n", [16384])
@@ -65,14 +66,12 @@ def test_swizzle(perf, card, n, dtype):
     product = Product(perf, card, n, dtype)
     off, on = (
         product.measure(name, functools.partial(gemm.matmul_pointer, tiling=tiling))
-        for name, tiling in (
-            ("off", SQUARE_TILES[128]._replace(group=1)),
-            ("on", SQUARE_TILES[128]),
-        )
+        for name, tiling in (("off", UNSWIZZLED), ("on", SQUARE_TILES[128]))
     )
     on.assert_faster(off, card.bound(1.25, elsewhere=0.9))
 
 
+@pytest.mark.requires_gpu("bf16")
 @pytest.mark.ampere
 @pytest.mark.hopper
 @pytest.mark.parametrize("dtype", [BF16, FP16])
@@ -88,3 +87,30 @@ def test_matmul(perf, card, n, dtype):
     if current_device().has("tma"):  # elsewhere, the tuned kernel is the pointer one
         pointer = product.measure("pointer", gemm.matmul_pointer)
         tuned.assert_faster(pointer, card.bound(1.1, elsewhere=0.7))
+
+
+def compile_product(codegen, target, fn, dtype=torch.bfloat16):
+    a = torch.empty(4096, 4096, dtype=dtype, device="meta")
+    return codegen.compile(fn, a, a, target=target.name)
+
+
+@pytest.mark.parametrize("dtype", [BF16, FP16])
+def test_tuned_code(codegen, target, dtype):
+    """The tuned kernel takes each target's best way to load tiles and to multiply them."""
+    code = compile_product(codegen, target, gemm.matmul, dtype)
+    assert code.uses(target.copy)
+    assert code.uses(target.mma)
+    assert code.spill_bytes == 0
+
+
+@pytest.mark.parametrize(
+    "tiling",
+    [*SQUARE_TILES.values(), UNSWIZZLED],
+    ids=[*(f"tile{side}" for side in SQUARE_TILES), "unswizzled"],
+)
+def test_pointer_code(codegen, target, tiling):
+    """Pointer loads become a cp.async pipeline. The newer tensor instructions need 64 rows."""
+    code = compile_product(codegen, target, functools.partial(gemm.matmul_pointer, tiling=tiling))
+    assert code.uses("cp_async")
+    assert code.uses(target.mma if tiling.m >= 64 else "mma_sync")
+    assert (code.load_width, code.spill_bytes) == (16, 0)

@@ -8,6 +8,10 @@ import torch
 from perfsuite import current_device
 from perfsuite.kernels import gemm, low_precision
 
+over_fp8 = pytest.mark.parametrize(
+    "dtype", [torch.float8_e4m3fn, torch.float8_e5m2], ids=["e4m3", "e5m2"]
+)
+
 
 def measure_product(perf, card, name, fn, a, b):
     expect, work = gemm.matmul_ref(a, b), gemm.matmul_work(a, b)
@@ -16,7 +20,7 @@ def measure_product(perf, card, name, fn, a, b):
 
 @pytest.mark.requires_gpu("bf16", "fp8")
 @pytest.mark.hopper
-@pytest.mark.parametrize("dtype", [torch.float8_e4m3fn, torch.float8_e5m2], ids=["e4m3", "e5m2"])
+@over_fp8
 @pytest.mark.parametrize("n", [4096, 8192])
 def test_fp8(perf, card, n, dtype):
     """The same kernel on FP8 values runs at nearly twice its bf16 rate."""
@@ -40,15 +44,15 @@ def test_fp8(perf, card, n, dtype):
     tuned.assert_faster(bf16, card.bound(1.65, elsewhere=1))
 
 
-def measure_mxfp4(perf, card, n):
-    a, b = (low_precision.to_mxfp4(torch.randn(n, n, device="cuda")) for _ in range(2))
-    assert a.codes.nbytes + a.scales.nbytes == n * n * 17 / 32
+def measure_fp4(perf, card, n, quantise, bytes_a_value):
+    a, b = (quantise(torch.randn(n, n, device="cuda")) for _ in range(2))
+    assert a.codes.nbytes + a.scales.nbytes == n * n * bytes_a_value
     perf.measure(
-        low_precision.mxfp4_matmul,
+        low_precision.fp4_matmul,
         a,
         b,
-        expect=low_precision.mxfp4_matmul_ref(a, b),
-        work=low_precision.mxfp4_matmul_work(a, b),
+        expect=low_precision.fp4_matmul_ref(a, b),
+        work=low_precision.fp4_matmul_work(a, b),
         min_share=card.share(),
     )
 
@@ -61,7 +65,7 @@ def test_mxfp4_emulated(perf, card, n):
     """With no FP4 unit, each tile is widened to bf16: it saves bytes, but no arithmetic."""
     if current_device().has("fp4"):
         pytest.skip("this card has an FP4 unit, so MXFP4 is not emulated")
-    measure_mxfp4(perf, card, n)
+    measure_fp4(perf, card, n, low_precision.to_mxfp4, 17 / 32)
 
 
 @pytest.mark.requires_gpu("fp4")
@@ -69,4 +73,45 @@ def test_mxfp4_emulated(perf, card, n):
 @pytest.mark.parametrize("n", [4096, 8192])
 def test_mxfp4_native(perf, card, n):
     """The FP4 unit multiplies four-bit values and applies their block scales itself."""
-    measure_mxfp4(perf, card, n)
+    measure_fp4(perf, card, n, low_precision.to_mxfp4, 17 / 32)
+
+
+@pytest.mark.requires_gpu("fp4")
+@pytest.mark.blackwell
+@pytest.mark.parametrize("n", [4096, 8192])
+def test_nvfp4_native(perf, card, n):
+    """NVFP4 spends a little more on its scales: one in FP8 for every 16 values."""
+    measure_fp4(perf, card, n, low_precision.to_nvfp4, 9 / 16)
+
+
+@over_fp8
+@pytest.mark.parametrize("kernel", ["tuned", "pointer"])
+def test_fp8_code(codegen, fp8_target, kernel, dtype):
+    """FP8 values must reach the FP8 units, not be widened for the 16-bit ones."""
+    a = torch.empty(8192, 8192, dtype=dtype, device="meta")
+    fn = gemm.matmul if kernel == "tuned" else gemm.matmul_pointer
+    code = codegen.compile(fn, a, a.T, target=fp8_target.name)
+    assert code.uses("fp8")
+    assert code.uses(fp8_target.mma)
+    assert code.uses(fp8_target.copy if kernel == "tuned" else "cp_async")
+    assert code.spill_bytes == 0
+
+
+def compile_fp4(codegen, target, quantise):
+    a = quantise(torch.empty(4096, 4096, device="meta"))
+    return codegen.compile(low_precision.fp4_matmul, a, a, target=target.name)
+
+
+def test_mxfp4_code(codegen, target):
+    """MXFP4 is native on both Blackwells, and runs on the 16-bit tensor cores elsewhere."""
+    code = compile_fp4(codegen, target, low_precision.to_mxfp4)
+    assert code.uses("fp4") == target.fp4
+    assert code.uses(target.mma)
+    assert code.spill_bytes == 0
+
+
+def test_nvfp4_code(codegen, fp4_target):
+    """NVFP4 is native on both Blackwells."""
+    code = compile_fp4(codegen, fp4_target, low_precision.to_nvfp4)
+    assert code.uses("fp4")
+    assert code.spill_bytes == 0

@@ -8,11 +8,11 @@ import torch
 from perfsuite import current_device
 from perfsuite.kernels import probes
 
-pytestmark = [pytest.mark.requires_gpu, pytest.mark.ampere]
-
 CONFLICT_WAYS = (1, 2, 4, 8, 16, 32)
 
 
+@pytest.mark.requires_gpu
+@pytest.mark.ampere
 @pytest.mark.parametrize("steps", [256])
 def test_spills(perf, card, steps):
     """With too few registers, a thread's live values go to local memory and back at each step."""
@@ -30,11 +30,13 @@ def test_spills(perf, card, steps):
         )
         for name in ("clean", "spilled")
     )
-    assert clean.spill_bytes == 0
-    assert spilled.spill_bytes > 0
+    if spilled.spill_bytes is not None:  # the newest cards can be beyond the disassembler
+        assert clean.spill_bytes == 0 < spilled.spill_bytes
     clean.assert_faster(spilled, card.bound(3, elsewhere=1.5))
 
 
+@pytest.mark.requires_gpu
+@pytest.mark.ampere
 @pytest.mark.parametrize("passes", [96])
 def test_bank_conflicts(perf, card, passes):
     """Lanes that read the same bank take turns, so an n-way conflict takes n times as long."""
@@ -59,6 +61,8 @@ def test_bank_conflicts(perf, card, passes):
     padded.assert_faster(by_ways[32], 32 * card.bound(0.85, elsewhere=0.4))
 
 
+@pytest.mark.requires_gpu
+@pytest.mark.ampere
 @pytest.mark.parametrize("n", [8192, 16384])
 def test_transpose(perf, card, n):
     """One word of padding spreads a column of the shared tile over all 32 banks."""
@@ -78,3 +82,26 @@ def test_transpose(perf, card, n):
     )
     # Where memory is slow, as on the L4, it hides the conflicts.
     padded.assert_faster(plain, card.bound(1.5, elsewhere=0.9))
+
+
+@pytest.mark.parametrize("spill", [False, True], ids=["clean", "spilled"])
+def test_spills_code(codegen, target, spill):
+    """The probe spills on every target, and its twin on none."""
+    x = torch.empty(probes.RING, 4096, device="meta")
+    code = codegen.compile(probes.smooth_rings, x, 256, kwargs={"spill": spill}, target=target.name)
+    assert (code.spill_bytes > 0) == spill
+
+
+def test_bank_conflicts_code(codegen, target):
+    """Nothing but the banks may hold the probe back, so it must fill the SM."""
+    table = torch.empty(probes.TABLE, dtype=torch.int32, device="meta")
+    code = codegen.compile(probes.strided_sum, table, 32, 96, 1024, target=target.name)
+    assert (code.occupancy, code.shared_bytes) == (1, table.nbytes)
+
+
+@pytest.mark.parametrize("width", [32, 33], ids=["32x32", "32x33"])
+def test_transpose_code(codegen, target, width):
+    """The padding costs 128 bytes of shared memory, and no occupancy."""
+    x = torch.empty(8192, 8192, device="meta")
+    code = codegen.compile(probes.transpose, x, kwargs={"padded": width == 33}, target=target.name)
+    assert (code.occupancy, code.shared_bytes) == (1, 32 * width * 4)

@@ -33,11 +33,14 @@ def leaves(value: object) -> Iterator[object]:
             pending += reversed(children.values())
 
 
-def describe(args: tuple[object, ...], kwargs: Mapping[str, object]) -> str:
-    """Describe what decides how long a call takes, leaving out what varies from run to run."""
+def describe(args: tuple[object, ...], kwargs: Mapping[str, object], *, placed: bool = True) -> str:
+    """Describe what decides how long a call takes, leaving out what varies from run to run.
+
+    With `placed`, a tensor that is not on a GPU says where it is.
+    """
     text = ", ".join(
-        [_describe(arg, ()) for arg in args]
-        + [f"{name}={_describe(kwargs[name], ())}" for name in sorted(kwargs)]
+        [_describe(arg, (), placed) for arg in args]
+        + [f"{name}={_describe(kwargs[name], (), placed)}" for name in sorted(kwargs)]
     )
     if len(text) <= _LONGEST_DESCRIPTION:
         return text
@@ -56,9 +59,10 @@ def _children(value: Any) -> dict[object, object] | None:
     return None
 
 
-def _describe(value: Any, parents: tuple[int, ...]) -> str:
+def _describe(value: Any, parents: tuple[int, ...], placed: bool) -> str:
     if isinstance(value, torch.Tensor):
-        return _describe_tensor(value)
+        place = f" on {value.device.type}" if placed and not value.is_cuda else ""
+        return _describe_tensor(value) + place
     if isinstance(value, np.ndarray):
         return f"{value.dtype}{_sizes(value.shape)}"
     children = _children(value)
@@ -70,7 +74,9 @@ def _describe(value: Any, parents: tuple[int, ...]) -> str:
         isinstance(leaf, torch.Tensor | np.ndarray) for leaf in leaves(value)
     ):
         return f"{type(value).__name__}[{len(children)}]"  # data, which may be random
-    parts = {key: _describe(child, (*parents, id(value))) for key, child in children.items()}
+    parts = {
+        key: _describe(child, (*parents, id(value)), placed) for key, child in children.items()
+    }
     if isinstance(value, list | tuple):
         return f"[{', '.join(parts.values())}]"
     fields = sorted(f"{_describe_scalar(key)}: {part}" for key, part in parts.items())
@@ -86,7 +92,7 @@ def _describe_tensor(tensor: torch.Tensor) -> str:
         text += f" {str(tensor.layout).removeprefix('torch.')}"
     elif not tensor.is_contiguous():
         text += f" strides {_sizes(tensor.stride())}"
-    return text if tensor.is_cuda else f"{text} on {tensor.device.type}"
+    return text
 
 
 def _describe_scalar(value: object) -> str:

@@ -1,0 +1,1 @@
+"""Compiles what a launcher would launch, for any target, with no GPU."""

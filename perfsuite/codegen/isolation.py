@@ -1,0 +1,109 @@
+"""Runs Triton's compiler in forked processes, because a bad configuration can abort it.
+
+A fork sees the launch's arguments as they were at that moment, leaves Triton's caches in this
+process as they were, and lets a launcher's kernels compile side by side.
+"""
+
+import faulthandler
+import gc
+import os
+import re
+import signal
+import tempfile
+import warnings
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import NoReturn
+
+import msgspec
+
+from perfsuite.core.code import Code
+
+_LONGEST_MESSAGE = 300
+
+
+class Failure(msgspec.Struct):
+    kind: str  # the exception's class, or "abort"
+    message: str
+
+
+class _Reply(msgspec.Struct):
+    code: Code | None = None
+    failure: Failure | None = None
+
+
+class Job:
+    """One compilation, which starts at once."""
+
+    def __init__(self, compile_kernel: Callable[[], Code]) -> None:
+        self._files = ExitStack()
+        self._reply, self._log = (
+            self._files.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+            for _ in range(2)
+        )
+        self._result: Code | Failure | None = None
+        with warnings.catch_warnings():
+            # Python warns of forking with threads alive. The child uses none of their locks.
+            warnings.simplefilter("ignore")
+            self._process = os.fork()
+        if self._process == 0:
+            self._run_child(compile_kernel)
+
+    @property
+    def running(self) -> bool:
+        return self._result is None
+
+    def result(self) -> Code | Failure:
+        if self._result is None:
+            status = os.waitstatus_to_exitcode(os.waitpid(self._process, 0)[1])
+            with self._files:
+                self._result = self._read(status)
+        return self._result
+
+    def cancel(self) -> None:
+        if self.running:
+            os.kill(self._process, signal.SIGKILL)
+            self.result()
+
+    def _run_child(self, compile_kernel: Callable[[], Code]) -> NoReturn:
+        status = 1
+        try:
+            gc.disable()  # freeing the parent's garbage could call CUDA, which a fork must not
+            faulthandler.disable()
+            for descriptor in (1, 2):
+                os.dup2(self._log.fileno(), descriptor)
+            try:
+                reply = _Reply(code=compile_kernel())
+            except Exception as error:
+                reply = _Reply(failure=_failure(error))
+            self._reply.write(msgspec.json.encode(reply))
+            self._reply.flush()
+            status = 0
+        finally:
+            os._exit(status)
+
+    def _read(self, status: int) -> Code | Failure:
+        self._reply.seek(0)
+        self._log.seek(0)
+        # MLIR and LLVM say what is wrong on standard error, and not in the exception.
+        log = self._log.read().decode(errors="replace")
+        said = re.search(r"(?:error: |LLVM ERROR: |Assertion ).*", log)
+        detail = f" ({said[0][:_LONGEST_MESSAGE]})" if said else ""
+        if status:
+            how = signal.Signals(-status).name if status < 0 else f"status {status}"
+            return Failure("abort", f"the compiler aborted with {how}{detail}")
+        reply = msgspec.json.decode(self._reply.read(), type=_Reply)
+        if reply.failure:
+            return Failure(reply.failure.kind, reply.failure.message + detail)
+        assert reply.code is not None
+        return reply.code
+
+
+def _failure(error: BaseException) -> Failure:
+    """Reduce an error to its root cause: Triton wraps it once for each function on the way."""
+    while error.__cause__ is not None:
+        error = error.__cause__
+    text = getattr(error, "error_message", None) or str(error)
+    lines = [line.strip() for line in str(text).splitlines() if line.strip()] or [repr(error)]
+    line = next((line for line in lines if re.match(r"ptxas.*(error|fatal)", line)), lines[0])
+    return Failure(type(error).__name__, line[:_LONGEST_MESSAGE])

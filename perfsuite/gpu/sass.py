@@ -1,0 +1,118 @@
+"""Counts what matters in a kernel's machine code, as nvdisasm prints it."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+_SECTION = re.compile(r"^\s*\.section\s+\.text\.([^,\s]+)", re.MULTILINE)
+_LABEL = re.compile(r"^([.$\w]+):")
+_INSTRUCTION = re.compile(r"^\s*/\*[0-9a-f]+\*/\s+(@!?\w+\s+)?([A-Z][\w.]*)\s*([^;&?]*)")
+_FRAME_SLOT = re.compile(r"\[R1(?:\+(-?0x[0-9a-f]+))?\]")
+
+# By the whole opcode: UTCHMMA is no HMMA, and HFMA2.MMA is no tensor instruction at all.
+_FAMILIES = {
+    "cp_async": {"LDGSTS"},
+    "tma": {"UTMALDG", "UTMASTG", "UTMAREDG", "UBLKCP"},
+    "mma_sync": {"HMMA", "IMMA", "DMMA", "QMMA", "OMMA"},
+    "wgmma": {"HGMMA", "IGMMA", "QGMMA"},
+    "tcgen05": {"UTCHMMA", "UTCIMMA", "UTCQMMA", "UTCOMMA"},
+    "fp8": {"QMMA", "QGMMA", "UTCQMMA"},
+    "fp4": {"OMMA", "UTCOMMA"},
+}
+_WIDTHS = {"U8": 1, "S8": 1, "U16": 2, "S16": 2, "64": 8, "128": 16, "256": 32}
+
+
+class Instruction(NamedTuple):
+    opcode: str
+    modifiers: tuple[str, ...]
+    operands: str
+    predicated: bool
+
+    @property
+    def width(self) -> int:
+        return next((_WIDTHS[part] for part in self.modifiers if part in _WIDTHS), 4)
+
+
+class Listing(NamedTuple):
+    instructions: list[Instruction]
+    labels: dict[str, int]  # the index of the instruction that follows each
+
+    def families(self) -> dict[str, int]:
+        opcodes = Counter(one.opcode for one in self.instructions)
+        counts = {name: sum(opcodes[op] for op in members) for name, members in _FAMILIES.items()}
+        return {name: count for name, count in counts.items() if count}
+
+    def widths(self, *opcodes: str) -> dict[int, int]:
+        counts = Counter(one.width for one in self.instructions if one.opcode in opcodes)
+        return dict(sorted(counts.items()))
+
+    def spill_bytes(self) -> int:
+        """Count the frame's bytes that are both stored and loaded at fixed offsets.
+
+        That is how registers are spilled. A local array, such as the one in `sin`, is indexed.
+        """
+        return len(self._frame_bytes("STL") & self._frame_bytes("LDL"))
+
+    def wgmma_waits(self) -> tuple[int, int]:
+        """Count the waits, and those in a loop that leave no product in flight."""
+        waits = {
+            index: one.operands.strip().endswith("0x0")
+            for index, one in enumerate(self.instructions)
+            if one.opcode == "WARPGROUP" and "DEPBAR" in one.modifiers
+        }
+        looping = self._in_loops() if waits else set()
+        return len(waits), sum(full and index in looping for index, full in waits.items())
+
+    def _frame_bytes(self, opcode: str) -> set[int]:
+        touched: set[int] = set()
+        for one in self.instructions:
+            if one.opcode == opcode and (slot := _FRAME_SLOT.search(one.operands)):
+                start = int(slot[1] or "0", 16)
+                touched.update(range(start, start + one.width))
+        return touched
+
+    def _in_loops(self) -> set[int]:
+        # A backward branch is not enough to go by: a barrier's retries sit at the kernel's end
+        # and jump back into its body. So find the cycles of the control flow.
+        from scipy.sparse import coo_array
+        from scipy.sparse.csgraph import connected_components
+
+        sources, targets = zip(*self._edges(), strict=True)
+        size = len(self.instructions) + 1
+        graph = coo_array(([1] * len(sources), (sources, targets)), shape=(size, size))
+        components = connected_components(graph, connection="strong")[1].tolist()
+        sizes = Counter(components)
+        return {index for index, component in enumerate(components) if sizes[component] > 1}
+
+    def _edges(self) -> Iterator[tuple[int, int]]:
+        for index, one in enumerate(self.instructions):
+            if one.opcode in ("BRA", "BRX", "BRXU", "JMP"):
+                names = re.findall(r"\.L_\w+", one.operands)
+                yield from ((index, self.labels[name]) for name in names if name in self.labels)
+            # A branch's condition may also be an operand, as in `BRA.U UP0, ...`.
+            always = not one.predicated and "," not in one.operands
+            if not (always and one.opcode in ("BRA", "JMP", "EXIT", "RET")):
+                yield index, index + 1
+
+
+def parse(disassembly: str) -> dict[str, Listing]:
+    """Split nvdisasm's output by function. Each holds the device functions that it calls."""
+    _, *parts = _SECTION.split(disassembly)
+    return {
+        name: _listing(text.splitlines())
+        for name, text in zip(parts[::2], parts[1::2], strict=True)
+    }
+
+
+def _listing(lines: Sequence[str]) -> Listing:
+    listing = Listing([], {})
+    for line in lines:
+        if found := _INSTRUCTION.match(line):
+            opcode, *modifiers = found[2].split(".")
+            if opcode != "NOP":  # padding
+                instruction = Instruction(opcode, tuple(modifiers), found[3], bool(found[1]))
+                listing.instructions.append(instruction)
+        elif label := _LABEL.match(line):
+            listing.labels[label[1]] = len(listing.instructions)
+    return listing

@@ -1,0 +1,180 @@
+"""Each kernel against its reference, over shapes, strides and dtypes.
+
+These run on a GPU where there is one. Elsewhere they run under Triton's interpreter, in a process
+of their own, since the interpreter must be chosen before any kernel is defined.
+"""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+import triton
+import triton.language as tl
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+from packaging.version import Version
+
+from perfsuite import current_device
+from perfsuite.kernels import attention, elementwise, gemm, low_precision, probes
+from perfsuite.timing.check import TF32_RTOL, mismatch
+
+INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
+PLACE = "cpu" if INTERPRETED else "cuda"
+
+runnable = pytest.mark.skipif(not (INTERPRETED or current_device()), reason="needs a GPU")
+loops = pytest.mark.skipif(
+    INTERPRETED and Version(triton.__version__) < Version("3.7") and np.__version__ >= "2.4",
+    reason="this interpreter cannot loop to a run-time bound with this NumPy",
+)
+# On a GPU, most examples compile another specialisation.
+few = settings(max_examples=25 if INTERPRETED else 6)
+# The interpreter's bfloat16 results are wrong.
+HALVES = [torch.float16, *[torch.bfloat16] * (not INTERPRETED and current_device().has("bf16"))]
+halves, floats = st.sampled_from(HALVES), st.sampled_from([*HALVES, torch.float32])
+layouts = st.sampled_from(["dense", "transposed", "sliced"])
+HAS_TMA = INTERPRETED or current_device().has("tma")
+
+
+def sizes(largest):
+    edges = [size for size in (1, 16, 127, 128, 129) if size <= largest]
+    return st.sampled_from(edges) | st.integers(1, largest)
+
+
+def random(shape, dtype, layout="dense"):
+    *outer, rows, columns = shape
+    torch.manual_seed(rows * 1000 + columns)
+    if layout == "transposed":
+        return torch.randn(*outer, columns, rows, device=PLACE).to(dtype).mT
+    if layout == "sliced":
+        return torch.randn(*outer, rows, 2 * columns + 1, device=PLACE).to(dtype)[..., 1::2]
+    return torch.randn(shape, device=PLACE).to(dtype)
+
+
+@pytest.mark.skipif(INTERPRETED or bool(current_device()), reason="they run in this process")
+def test_under_the_interpreter():
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", __file__]
+    environment = os.environ | {"TRITON_INTERPRET": "1"}
+    done = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout
+    assert " passed" in done.stdout
+
+
+@runnable
+@pytest.mark.parametrize("kernel", ["relu_scale_bias", "softmax", "rms_norm", "embedding"])
+@few
+@given(shape=st.tuples(sizes(9), sizes(3000)), dtype=floats, layout=layouts)
+@example(shape=(1, 1), dtype=torch.float16, layout="dense")
+def test_elementwise(kernel, shape, dtype, layout):
+    x = random(shape, dtype, layout)
+    args = {
+        "relu_scale_bias": (x, 1.5, 0.25),
+        "softmax": (x,),
+        "rms_norm": (x, x[0].flip(0)),
+        "embedding": (torch.randint(len(x), (3, 2), device=PLACE).T, x),
+    }[kernel]
+    ours, reference = getattr(elementwise, kernel), getattr(elementwise, f"{kernel}_ref")
+    assert mismatch(ours(*args), reference(*args)) is None
+
+
+def product_mismatch(ours, a, b):
+    return mismatch(ours, a.double() @ b.double(), least_rtol=TF32_RTOL)
+
+
+@runnable
+@loops
+@few
+@given(st.tuples(sizes(300), sizes(300), sizes(200)), floats, layouts, layouts)
+@example((1, 1, 1), torch.float16, "dense", "dense")
+@example((1300, 257, 65), torch.float16, "dense", "transposed")
+def test_pointer_gemm(shape, dtype, a_layout, b_layout):
+    m, n, k = shape
+    a, b = random((m, k), dtype, a_layout), random((k, n), dtype, b_layout)
+    assert product_mismatch(gemm.matmul_pointer(a, b), a, b) is None
+
+
+@runnable
+@loops
+@pytest.mark.skipif(not HAS_TMA, reason="needs tma")
+@few
+@given(
+    st.tuples(sizes(300), sizes(40), sizes(25)), halves, st.sampled_from(["dense", "transposed"])
+)
+@example((1300, 600, 9), torch.float16, "transposed")
+def test_tma_gemm(shape, dtype, b_layout):
+    m, n, k = shape[0], 8 * shape[1], 8 * shape[2]  # TMA needs rows of whole 16-byte words
+    a, b = random((m, k), dtype), random((k, n), dtype, b_layout)
+    assert product_mismatch(gemm.matmul_tma(a, b), a, b) is None
+
+
+@pytest.mark.requires_gpu("fp8")
+@few
+@given(
+    st.tuples(sizes(300), sizes(300), sizes(20)),
+    st.sampled_from([torch.float8_e4m3fn, torch.float8_e5m2]),
+)
+def test_fp8_gemm(shape, dtype):
+    m, n, k = shape[0], shape[1], 16 * shape[2]
+    a, b = random((m, k), dtype), random((k, n), dtype, "transposed")
+    assert product_mismatch(gemm.matmul(a, b), a, b) is None
+
+
+@runnable
+@loops
+@pytest.mark.parametrize("tma", [False, True][: 1 + HAS_TMA], ids=lambda tma: f"tma={tma}")
+@pytest.mark.parametrize("causal", [False, True], ids=["full", "causal"])
+@few
+@given(length=sizes(400), size=st.sampled_from([16, 32, 64, 128]), dtype=halves, layout=layouts)
+@example(length=1, size=64, dtype=torch.float16, layout="dense")
+@example(length=333, size=128, dtype=torch.float16, layout="dense")
+def test_attention(length, size, dtype, layout, causal, tma):
+    q, k, v = random((3, 1, 2, length, size), dtype, layout)
+    ours = attention.flash_attention(q, k, v, causal, tma=tma)
+    assert mismatch(ours, attention.attention_ref(q, k, v, causal)) is None
+
+
+# Not under the interpreter, where the product's bfloat16 output is wrong.
+@pytest.mark.parametrize(
+    "quantise",
+    [
+        pytest.param(low_precision.to_mxfp4, marks=pytest.mark.requires_gpu("bf16")),
+        pytest.param(low_precision.to_nvfp4, marks=pytest.mark.requires_gpu("fp4")),
+    ],
+)
+@few
+@given(m=sizes(300), n=sizes(300), tiles=st.integers(1, 3))
+def test_fp4_gemm(quantise, m, n, tiles):
+    a, b = (quantise(random((rows, 128 * tiles), torch.float32)) for rows in (m, n))
+    assert mismatch(low_precision.fp4_matmul(a, b), low_precision.fp4_matmul_ref(a, b)) is None
+
+
+@pytest.mark.requires_gpu
+@given(sizes(300), sizes(300), st.integers(0, 33), st.booleans())
+def test_probes(rows, columns, count, twin):
+    x = random((rows, columns), torch.float32)
+    assert torch.equal(probes.transpose(x, padded=twin), probes.transpose_ref(x))
+    rings = random((probes.RING, columns), torch.float32)
+    smoothed = probes.smooth_rings(rings, count, spill=twin)
+    assert mismatch(smoothed, probes.smooth_rings_ref(rings, count)) is None
+    args = (torch.randint(1000, (probes.TABLE,), device=PLACE, dtype=torch.int32), count, 3, rows)
+    assert torch.equal(probes.strided_sum(*args), probes.strided_sum_ref(*args))
+
+
+@triton.jit
+def walk_tiles(out_ptr, tiles_m, tiles_n, GROUP: tl.constexpr):
+    row, column = gemm.swizzled_tile(tl.program_id(0), tiles_m, tiles_n, GROUP)
+    tl.store(out_ptr + 2 * tl.program_id(0), row)
+    tl.store(out_ptr + 2 * tl.program_id(0) + 1, column)
+
+
+@runnable
+@settings(max_examples=25)
+@given(sizes(19), sizes(7), st.sampled_from([1, 3, 8]))
+def test_a_swizzle_visits_each_tile_once_a_band_at_a_time(tiles_m, tiles_n, group):
+    out = torch.empty(tiles_m * tiles_n, 2, dtype=torch.int32, device=PLACE)
+    walk_tiles[(len(out),)](out, tiles_m, tiles_n, group)
+    visited = out.tolist()
+    assert sorted(visited) == [[row, column] for row in range(tiles_m) for column in range(tiles_n)]
+    assert visited == sorted(visited, key=lambda tile: (tile[0] // group, tile[1]))
