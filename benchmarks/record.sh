@@ -4,7 +4,9 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 run_file="examples/runs/${1:?name the run, such as h100}.json"
+first_run=$(mktemp)
+trap 'rm -f "$first_run"' EXIT
 
-python -m perfsuite run --perf-update=all --perf-internal-ship --perf-json="$run_file"
-python -m benchmarks.least_shares "$run_file"
+python -m perfsuite run --perf-update=all --perf-internal-ship --perf-json="$first_run"
+python -m benchmarks.least_shares "$first_run"
 python -m perfsuite run --perf-strict --perf-json="$run_file"

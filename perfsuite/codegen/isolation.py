@@ -103,7 +103,9 @@ def _failure(error: BaseException) -> Failure:
     """Reduce an error to its root cause: Triton wraps it once for each function on the way."""
     while error.__cause__ is not None:
         error = error.__cause__
-    text = getattr(error, "error_message", None) or str(error)
-    lines = [line.strip() for line in str(text).splitlines() if line.strip()] or [repr(error)]
+    text = str(getattr(error, "error_message", None) or error)
+    if quoted := re.fullmatch(r"""\w+\((["'])(.*)\1\)""", text):  # the repr of another error
+        text = quoted[2]
+    lines = [line.strip() for line in text.splitlines() if line.strip()] or [repr(error)]
     line = next((line for line in lines if re.match(r"ptxas.*(error|fatal)", line)), lines[0])
     return Failure(type(error).__name__, line[:_LONGEST_MESSAGE])

@@ -7,6 +7,9 @@ from typing import Any
 from unittest.mock import patch
 
 import torch
+
+# Meta tensors load this on first use, and it keeps what it finds in torch.cuda: not the stand-ins.
+import torch._dynamo
 import triton
 from torch.overrides import TorchFunctionMode
 from triton.backends.compiler import GPUTarget

@@ -133,6 +133,8 @@ def _differences(old: Code, new: Code) -> Iterator[tuple[str, str]]:
         was, now = old.families.get(family, 0), new.families.get(family, 0)
         if bool(was) != bool(now):
             yield family, f"{'lost' if was else 'gained'} {family} ({was} → {now} instructions)"
+        elif was != now:
+            yield f"{family} count", f"{family} instructions {was} → {now}"
     if old.fp8_widened != new.fp8_widened:
         yield (
             "widened",

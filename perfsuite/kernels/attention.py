@@ -116,7 +116,7 @@ def flash_attention(
         raise ValueError("q, k and v must share one shape, with a head size of 16, 32, 64 or 128.")
     if tma is None:
         tma = current_device().has("tma")
-    block = blocking or _blocking(size, tma)
+    block = blocking or _blocking(size, causal, tma)
     out = q.new_empty(q.shape)
     operands: list[object] = [q.contiguous(), k.contiguous(), v.contiguous(), out]
     if tma:
@@ -134,9 +134,15 @@ def flash_attention(
     return out
 
 
-def _blocking(size: int, tma: bool) -> Blocking:
-    if tma and current_device().shared_limit >= LARGE_SHARED_BYTES:
-        return Blocking(128, 64, warps=4, stages=2)
+def _blocking(size: int, causal: bool, tma: bool) -> Blocking:
+    """Hopper's were the fastest measured. The others fit their cards without spilling."""
+    device = current_device()
+    if tma and device.has("wgmma"):
+        if size == 128 and not causal:
+            return Blocking(128, 64, warps=4, stages=2)
+        return Blocking(64, 64, warps=4, stages=3)
+    if tma and device.shared_limit >= LARGE_SHARED_BYTES:
+        return Blocking(128, 64 if size <= 64 else 128, warps=8, stages=2)
     return Blocking(128, 64 if size <= 64 else 32, warps=8, stages=3)
 
 

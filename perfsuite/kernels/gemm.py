@@ -98,7 +98,9 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
 def matmul_pointer(a: Tensor, b: Tensor, tiling: Tiling | None = None) -> Tensor:
     """Multiply with ordinary loads, which become cp.async. Any strides will do."""
     c, (m, n, k) = _output(a, b)
-    tile = tiling or Tiling(128, 128, 128 // a.element_size(), warps=4, stages=3)
+    # mma.sync holds its operands in registers, and FP8's deeper tile spills on four warps.
+    warps = 8 if a.element_size() == 1 and not current_device().has("wgmma") else 4
+    tile = tiling or Tiling(128, 128, 128 // a.element_size(), warps, stages=3)
     grid = (triton.cdiv(m, tile.m) * triton.cdiv(n, tile.n),)
     _gemm_pointer[grid](
         a, b, c, m, n, k, *a.stride(), *b.stride(),

@@ -112,7 +112,7 @@ def _gemm_fp4(  # type: ignore[no-untyped-def]
 
 def fp4_matmul(a: FP4, b: FP4, tiling: Tiling | None = None) -> Tensor:
     """Return a @ b.T. With no FP4 unit, Triton widens MXFP4 to bfloat16, and refuses NVFP4."""
-    tile = tiling or Tiling(128, 128, 128, warps=8, stages=3)
+    tile = tiling or _tiling()
     (m, row_bytes), n = a.codes.shape, b.codes.shape[0]
     if b.codes.shape[1] != row_bytes or a.block != b.block or 2 * row_bytes % tile.k:
         raise ValueError(f"The operands must share a format, and a depth that {tile.k} divides.")
@@ -124,6 +124,14 @@ def fp4_matmul(a: FP4, b: FP4, tiling: Tiling | None = None) -> Tensor:
         num_warps=tile.warps, num_stages=tile.stages,
     )  # fmt: skip
     return c
+
+
+def _tiling() -> Tiling:
+    device = current_device()
+    if device.has("fp4"):
+        return Tiling(128, 128, 128, warps=8, stages=3)
+    # Widening happens in registers, so a deeper tile would spill.
+    return Tiling(128, 128, 64, warps=4 if device.has("wgmma") else 8, stages=3)
 
 
 def fp4_matmul_ref(a: FP4, b: FP4) -> Tensor:

@@ -9,6 +9,7 @@ import torch  # noqa: F401
 from hypothesis import settings
 
 # pytester forgets what an inner run imports, and extension modules cannot be imported twice.
+import perfsuite.codegen.records
 import perfsuite.timing.rounds
 from perfsuite.report.rows import json_report
 from perfsuite.store.runs import read_run

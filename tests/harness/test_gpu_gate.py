@@ -1,9 +1,6 @@
 """Real faults, planted in a user's project on a real card."""
 
 import pytest
-import triton.language  # noqa: F401  (an inner run must not be the one to import it)
-
-import perfsuite.kernels.gemm  # noqa: F401
 
 pytestmark = pytest.mark.requires_gpu
 

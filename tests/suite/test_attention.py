@@ -68,7 +68,7 @@ def test_forward(perf, card, length, head_size, dtype, causal):
     if card.measured or attention.cudnn_supports(shape, dtype, causal):
         cudnn = functools.partial(attention.torch_attention, backend=SDPBackend.CUDNN_ATTENTION)
         heads.measure("cudnn", cudnn)
-    tuned.assert_faster(naive, card.bound(5, elsewhere=1.5))
+    tuned.assert_faster(naive, card.bound(5.7, elsewhere=1.5))
 
 
 @pytest.mark.requires_gpu("bf16")

@@ -27,6 +27,7 @@ def against_torch(perf, card, ours, reference, *args, work):
 
 @pytest.mark.requires_gpu
 @pytest.mark.ampere
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script_method")  # torch.compile's own imports
 @pytest.mark.parametrize("dtype", [BF16, FP32])
 @pytest.mark.parametrize("values", [pytest.param(n * M, id=f"{n}M") for n in (64, 128)])
 def test_fusion(perf, card, values, dtype):

@@ -52,8 +52,8 @@ def test_tile_size(perf, card, n, dtype):
         by_side.append(product.measure(f"tile{side}", kernel, work))
     for smaller, larger in itertools.pairwise(by_side):
         # A card with slower tensor cores meets their roof at a smaller tile.
-        larger.assert_faster(smaller, card.bound(1.3, elsewhere=0.7))
-    by_side[-1].assert_faster(by_side[0], card.bound(8, elsewhere=1.5))
+        larger.assert_faster(smaller, card.bound(1.75, elsewhere=0.7))
+    by_side[-1].assert_faster(by_side[0], card.bound(11, elsewhere=1.5))
 
 
 @pytest.mark.requires_gpu("bf16")
@@ -86,7 +86,7 @@ def test_matmul(perf, card, n, dtype):
     tuned = product.measure("tuned", gemm.matmul)
     if current_device().has("tma"):  # elsewhere, the tuned kernel is the pointer one
         pointer = product.measure("pointer", gemm.matmul_pointer)
-        tuned.assert_faster(pointer, card.bound(1.1, elsewhere=0.7))
+        tuned.assert_faster(pointer, card.bound(1.15 if n > 4096 else 1, elsewhere=0.7))
 
 
 def compile_product(codegen, target, fn, dtype=torch.bfloat16):

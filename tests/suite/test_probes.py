@@ -32,7 +32,7 @@ def test_spills(perf, card, steps):
     )
     if spilled.spill_bytes is not None:  # the newest cards can be beyond the disassembler
         assert clean.spill_bytes == 0 < spilled.spill_bytes
-    clean.assert_faster(spilled, card.bound(3, elsewhere=1.5))
+    clean.assert_faster(spilled, card.bound(18, elsewhere=1.5))
 
 
 @pytest.mark.requires_gpu
@@ -81,7 +81,7 @@ def test_transpose(perf, card, n):
         for name in ("32x32", "32x33")
     )
     # Where memory is slow, as on the L4, it hides the conflicts.
-    padded.assert_faster(plain, card.bound(1.5, elsewhere=0.9))
+    padded.assert_faster(plain, card.bound(1.45, elsewhere=0.9))
 
 
 @pytest.mark.parametrize("spill", [False, True], ids=["clean", "spilled"])
