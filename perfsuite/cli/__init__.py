@@ -17,5 +17,5 @@ def main() -> None:
       0  nothing regressed
       1  a regression, or a failed test
       2  bad usage or a bad file
-      3  interrupted, inconclusive, or nothing was measured
+      3  interrupted, inconclusive, or nothing was measured or compiled
     """

@@ -26,7 +26,7 @@ class _Watcher:
 @click.command(context_settings={"ignore_unknown_options": True, "help_option_names": ["--help"]})
 @click.argument("arguments", metavar="[PYTEST ARGUMENTS]", nargs=-1, type=click.UNPROCESSED)
 def run(arguments: tuple[str, ...]) -> None:
-    """Time and judge tests. With no path, run the shipped suite.
+    """Time, compile and judge. With no path, run the shipped suite.
 
     \b
     Every argument goes to pytest, such as -k, -m and -v, and these:

@@ -4,6 +4,7 @@ import functools
 import math
 import os
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 from unittest.mock import patch
@@ -32,6 +33,7 @@ _RULED_OUT = ("CompileTimeAssertionFailure", "PTXASError")
 
 class Compiled(NamedTuple):
     kernels: tuple[Code, ...]
+    ruled_out: dict[str, str]  # why, by label
     used_triton: bool
 
 
@@ -40,18 +42,20 @@ class _Launch:
 
     def __init__(self, name: str, config: str, job: Job) -> None:
         self.name, self.config, self.job = name, config, job
+        self.label = f"{name}[{config}]" if config else name
 
     def code(self) -> Code:
         result = self.job.result()
         if isinstance(result, Failure):
-            label = f"{self.name}[{self.config}]" if self.config else self.name
-            raise CompileError(f"{label} does not compile: {result.message}")
+            raise CompileError(f"{self.label} does not compile: {result.message}")
         return replace(result, config=self.config)
 
     @property
-    def ruled_out(self) -> bool:
+    def ruled_out(self) -> str | None:
+        """Say why an autotuner would step over this configuration, if it would."""
         result = self.job.result()
-        return bool(self.config) and isinstance(result, Failure) and result.kind in _RULED_OUT
+        skipped = self.config and isinstance(result, Failure) and result.kind in _RULED_OUT
+        return result.message if skipped and isinstance(result, Failure) else None
 
     @property
     def n_regs(self) -> int:
@@ -74,8 +78,8 @@ class _Launch:
 
 
 class _Interceptor:
-    def __init__(self, capability: int) -> None:
-        self._capability = capability
+    def __init__(self, capability: int, undo: ExitStack) -> None:
+        self._capability, self._undo = capability, undo
         self._binders: dict[int, Any] = {}
         self._config = ""
         # By specialisation, so that a loop of launches compiles once.
@@ -90,6 +94,7 @@ class _Interceptor:
         if key not in self.triton:
             self._make_room()
             job = Job(functools.partial(self._compile, kernel, args, kwargs))
+            self._undo.callback(job.cancel)
             self.triton[key] = _Launch(kernel.__name__, self._config, job)
         return self.triton[key]
 
@@ -98,6 +103,7 @@ class _Interceptor:
         named = dict(zip(tuner.arg_names, args, strict=False))
         with patch.object(tuner, "nargs", named, create=True):
             configs = tuner.prune_configs(kwargs) if len(tuner.configs) > 1 else tuner.configs
+        self._undo.enter_context(patch.object(tuner, "best_config", configs[0], create=True))
         launched = None
         for config in configs:
             settings = config.all_kwargs()
@@ -113,11 +119,13 @@ class _Interceptor:
         threads = math.prod(block)
         self.cuda[kernel, threads] = kernel.code(self._capability, threads)
 
-    def kernels(self) -> tuple[Code, ...]:
+    def results(self) -> Compiled:
         launches = self.triton.values()
         viable = {launch.name for launch in launches if not launch.ruled_out}
         kept = (one for one in launches if not (one.ruled_out and one.name in viable))
-        return (*(launch.code() for launch in kept), *self.cuda.values())
+        kernels = (*(launch.code() for launch in kept), *self.cuda.values())
+        ruled_out = {one.label: why for one in launches if (why := one.ruled_out)}
+        return Compiled(kernels, ruled_out, bool(launches))
 
     def _compile(self, kernel: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Code:
         kernel.device_caches.clear()  # of a real GPU; this runs in a fork
@@ -140,19 +148,22 @@ def compile_launcher(
         raise InputError("Kernels cannot be compiled while TRITON_INTERPRET is set.")
     tensors = [leaf for leaf in leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
     place = tensors[0].device if tensors else torch.device("meta")
-    interceptor = _Interceptor(card.capability)
-    try:
+    with ExitStack() as undo:
+        interceptor = _Interceptor(card.capability, undo)
         with (
             standing_in_for(card, place),
             patch.object(JITFunction, "run", _as_method(interceptor.launch)),
             patch.object(Autotuner, "run", _as_method(interceptor.tune)),
             patch.object(CudaKernel, "launch", _as_method(interceptor.launch_cuda)),
+            torch.compiler.set_stance("force_eager"),
         ):
-            fn(*args, **kwargs)
-        return Compiled(interceptor.kernels(), bool(interceptor.triton))
-    finally:
-        for launch in interceptor.triton.values():
-            launch.job.cancel()
+            try:
+                fn(*args, **kwargs)
+            except (RuntimeError, NotImplementedError) as error:
+                if "meta tensor" in str(error):
+                    error.add_note("This launcher reads values, so give it CPU tensors.")
+                raise
+        return interceptor.results()
 
 
 def _as_method(bound: Callable[..., object]) -> Callable[..., object]:

@@ -25,14 +25,14 @@ def of_launcher(
 ) -> CodeRecord:
     record = replace(blank, inputs=describe(args, kwargs, placed=False))
     try:
-        kernels, used_triton = compile_launcher(fn, args, kwargs, TARGETS[blank.device])
+        kernels, ruled_out, used_triton = compile_launcher(fn, args, kwargs, TARGETS[blank.device])
     except (cuda_source.CompileError, binary.UnreadableBinaryError) as error:
         return replace(record, fault=str(error))
     if not kernels:
         fault = "the launcher launched no Triton kernel, and torch's own are not compiled here"
         return replace(record, fault=fault)
     tool = ("triton", triton.__version__) if used_triton else ("nvrtc", cuda_source.nvrtc_version())
-    return _compiled_by(replace(record, kernels=kernels), *tool)
+    return _compiled_by(replace(record, kernels=kernels, ruled_out=ruled_out), *tool)
 
 
 def of_source(blank: CodeRecord, source: Source) -> CodeRecord:

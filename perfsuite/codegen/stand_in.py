@@ -1,35 +1,69 @@
 """Makes torch, Triton and perfsuite answer as the target's card while a launcher runs."""
 
+import inspect
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, TypeVar
 from unittest.mock import patch
 
 import torch
 
 # Meta tensors load this on first use, and it keeps what it finds in torch.cuda: not the stand-ins.
 import torch._dynamo
+import torch.utils._triton
 import triton
-from torch.overrides import TorchFunctionMode
 from triton.backends.compiler import GPUTarget
 
+from perfsuite.codegen.tensors import passing_for_cuda
 from perfsuite.core.architectures import architecture
 from perfsuite.core.devices import Device
 from perfsuite.gpu import query
 
+_T = TypeVar("_T")
 _REGISTERS_AN_SM = 65536
+_CACHING_CALLERS: set[Any] = set()
 
 
 @contextmanager
 def standing_in_for(card: Device, place: torch.device) -> Iterator[None]:
     """Everything is put back afterwards. Tensors that ask for "cuda" go to `place`."""
+    _forget_answers()
     with ExitStack() as stack:
+        stack.callback(_forget_answers)
         stack.enter_context(patch.multiple(torch.cuda, **_torch_answers(card)))
         stack.enter_context(patch.object(triton.runtime.driver, "_active", _Driver(card, place)))
-        stack.enter_context(query.describing(card))
-        stack.enter_context(_AsIfOnCuda(place))
+        stack.enter_context(query.describing(_always(card)))
+        stack.enter_context(passing_for_cuda(place))
         yield
+
+
+def _always(answer: _T) -> Callable[..., _T]:
+    def respond(*args: object, **kwargs: object) -> _T:
+        _note_caching_callers()
+        return answer
+
+    return respond
+
+
+def _note_caching_callers() -> None:
+    """Find the likes of `@cache def is_hopper()`, which would keep one target's answer for all."""
+    for frame, _ in traceback.walk_stack(inspect.currentframe()):
+        if frame.f_globals.get("__name__") == "perfsuite.codegen.launches":
+            return
+        outer, *inner = frame.f_code.co_qualname.split(".")
+        function = frame.f_globals.get(outer)
+        for name in inner:
+            function = getattr(function, name, None)
+        if hasattr(function, "cache_clear"):
+            _CACHING_CALLERS.add(function)
+
+
+def _forget_answers() -> None:
+    for function in (*_CACHING_CALLERS, *vars(torch.utils._triton).values()):
+        if hasattr(function, "cache_clear"):
+            function.cache_clear()
 
 
 def _torch_answers(card: Device) -> dict[str, Any]:
@@ -57,23 +91,27 @@ def _torch_answers(card: Device) -> dict[str, Any]:
         "is_bf16_supported": True,
         "device_count": 1,
         "current_device": 0,
-        "current_stream": SimpleNamespace(cuda_stream=0, synchronize=_always(None)),
+        "current_stream": _Inert(),
         "is_current_stream_capturing": False,
         "synchronize": None,
         "set_device": None,
     }
-    return {name: _always(answer) for name, answer in answers.items()} | {"device": _AnyDevice}
+    inert = dict.fromkeys(("device", "stream", "Stream", "Event"), _Inert)
+    return {name: _always(answer) for name, answer in answers.items()} | inert
 
 
-def _always(answer: object) -> Callable[..., object]:
-    return lambda *args, **kwargs: answer
+class _Inert(nullcontext[None]):
+    """A device, stream or event that does nothing. A class, since torch uses isinstance on them."""
 
+    cuda_stream = 0
 
-class _AnyDevice(nullcontext[None]):
-    """A class, since torch tests values against `torch.cuda.device` with isinstance."""
-
-    def __init__(self, device: object) -> None:
+    def __init__(self, *args: object, **kwargs: object) -> None:
         super().__init__()
+
+    def _ignore(self, *args: object, **kwargs: object) -> None:
+        pass
+
+    synchronize = wait = wait_stream = wait_event = record = record_event = _ignore
 
 
 class _Driver:
@@ -89,29 +127,3 @@ class _Driver:
             "warpSize": 32,
         }
         self.utils = SimpleNamespace(get_device_properties=_always(properties))
-
-
-class _AsIfOnCuda(TorchFunctionMode):
-    """Lets an ordinary launcher assert `is_cuda` and allocate on "cuda"."""
-
-    def __init__(self, place: torch.device) -> None:
-        super().__init__()
-        self._place = place
-
-    def __torch_function__(
-        self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
-    ) -> Any:
-        kwargs = dict(kwargs or {})
-        if getattr(func, "__self__", None) is torch.Tensor.is_cuda:
-            return True
-        if func is torch.Tensor.cuda:
-            return args[0].to(self._place)
-        if func is torch.Tensor.to:
-            args = tuple(map(self._redirected, args))
-        if "device" in kwargs:
-            kwargs["device"] = self._redirected(kwargs["device"])
-        return func(*args, **kwargs)
-
-    def _redirected(self, device: object) -> object:
-        named = isinstance(device, str | torch.device) and str(device).startswith("cuda")
-        return self._place if named or type(device) is int else device

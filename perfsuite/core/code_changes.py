@@ -13,6 +13,7 @@ from perfsuite.core.units import byte_size, percent
 _SPILL_GROWTH = 0.25
 _SPILL_SLACK_BYTES = 16
 _WIDE_SHARE_LOST = 0.1
+_LIBRARY_FRAME_BYTES = 48  # `sin` and its like bring a frame that only huge arguments touch
 # A family is not lost if a later one has taken over its job.
 _SUCCESSORS = {"cp_async": ("tma",), "mma_sync": ("wgmma", "tcgen05"), "wgmma": ("tcgen05",)}
 
@@ -25,6 +26,8 @@ class Change(NamedTuple):
 def kernel_changes(old: Code, new: Code) -> list[Change]:
     """List the differences, the material ones first. What would be worse backwards is better."""
     worse, better = set(_worse(old, new)), set(_worse(new, old))
+    if new.stack_bytes > old.stack_bytes:
+        better -= {"occupancy"}  # it was bought with local memory
     changes = [
         Change(text, "worse" if aspect in worse else "better" if aspect in better else "lesser")
         for aspect, text in _differences(old, new)
@@ -34,13 +37,13 @@ def kernel_changes(old: Code, new: Code) -> list[Change]:
 
 def launcher_changes(old: Sequence[Code], new: Sequence[Code]) -> list[Change]:
     """Pair two launchers' kernels, by label and then by order, and list the differences."""
-    gone, added, pairs = list(old), [], []
-    for now in new:
-        was = next((kernel for kernel in gone if kernel.label == now.label), None)
-        if was is None:
-            added.append(now)
-        else:
+    gone, added, pairs = list(old), list(new), []
+    # Specialisations of one kernel share a label, so the most alike are paired first.
+    namesakes = [(was, now) for now in new for was in old if was.label == now.label]
+    for was, now in sorted(namesakes, key=lambda pair: len(list(_differences(*pair)))):
+        if was in gone and now in added:
             gone.remove(was)
+            added.remove(now)
             pairs.append((was, now))
     renamed = list(zip(gone, added, strict=False))
     changes = [Change(f"kernel {was.label} → {now.label}") for was, now in renamed]
@@ -75,6 +78,8 @@ def _worse(old: Code, new: Code) -> Iterator[str]:
     allowed = old.spill_bytes + max(old.spill_bytes * _SPILL_GROWTH, _SPILL_SLACK_BYTES)
     if new.spill_bytes > (allowed if old.spill_bytes else 0):
         yield "spills"
+    if new.stack_bytes - new.spill_bytes > old.stack_bytes - old.spill_bytes + _LIBRARY_FRAME_BYTES:
+        yield "stack"
     if old.shared_bytes <= old.shared_limit and new.shared_bytes > new.shared_limit:
         yield "shared"
     if new.occupancy < old.occupancy:

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from perfsuite.core.baselines import CodeBaseline
 from perfsuite.core.code import Code
-from perfsuite.core.code_changes import launcher_changes
+from perfsuite.core.code_changes import Change, launcher_changes
 from perfsuite.core.records import CodeRecord
 from perfsuite.core.units import byte_size
 from perfsuite.core.verdicts import Judgement
@@ -57,7 +57,15 @@ def _judge_alone(record: CodeRecord, baseline: CodeBaseline | None) -> Judgement
 def _compare(record: CodeRecord, baseline: CodeBaseline) -> Judgement:
     compiler = nearest_compiler(record.compiler, list(baseline.compilers))
     upgraded = compiler != record.compiler
-    changes = launcher_changes(baseline.compilers[compiler], record.kernels)
+    old = baseline.compilers[compiler]
+    changes = [
+        Change(f"{kernel.label} no longer compiles: {record.ruled_out[kernel.label]}", "worse")
+        for kernel in old
+        if kernel.label in record.ruled_out
+    ]
+    changes += launcher_changes(
+        [one for one in old if one.label not in record.ruled_out], record.kernels
+    )
     compared = Judgement(
         "same",
         "is materially unchanged",

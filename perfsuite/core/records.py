@@ -92,6 +92,8 @@ class CodeRecord(Subject, frozen=True, kw_only=True, tag="code"):
 
     compiler: str = ""  # with its minor version, as in "triton 3.6"
     kernels: tuple[Code, ...] = ()
+    # Why each autotuned configuration that does not compile fails, by its label.
+    ruled_out: dict[str, str] = msgspec.field(default_factory=dict)
 
 
 class Record(Subject, frozen=True, kw_only=True, tag="timing"):

@@ -21,8 +21,11 @@ from perfsuite.gpu import sass
 # For a kernel that states no launch bounds, and whose launch is not seen.
 ASSUMED_THREADS = 256
 
+_ELF_RELOCATABLE = b"\x01\x00"
 _RESOURCES = re.compile(r"Function (\S+):\s+REG:(\d+) STACK:(\d+|UNKNOWN) SHARED:(\d+)")
 _BOUNDS = re.compile(r"EIATTR_(?:MAX_THREADS|REQNTID)\s+Format:.*\s+Value:\s*(\w+) (\w+) (\w+)")
+_ENTRY = re.compile(r"\.other\s+([^,\s]+),.*STO_CUDA_ENTRY")
+_DOT = re.compile(r"tt\.dot(?:_scaled)? .*")
 _FP8_TENSOR = r"tensor<[\dx]+f8E\w+[^>]*>"
 _FP8_DOT = re.compile(rf"tt\.dot(_scaled)? .* : {_FP8_TENSOR}[^*]*\* {_FP8_TENSOR}")
 
@@ -36,10 +39,13 @@ def triton_code(compiled: Any, capability: int) -> Code:
     metadata = compiled.metadata
     kernels = read_cubin(compiled.asm["cubin"], capability)
     code = next(kernel for kernel in kernels if kernel.name == metadata.name)
+    dots = [bool(_FP8_DOT.match(dot)) for dot in _DOT.findall(compiled.asm.get("ttir", ""))]
+    products = sum(code.families.get(family, 0) for family in ("mma_sync", "wgmma", "tcgen05"))
+    in_fp8 = code.families.get("fp8", 0)
     widened = (
         "fp8" in architecture(capability).features
-        and not code.uses("fp8")
-        and _FP8_DOT.search(compiled.asm.get("ttir", "")) is not None
+        and any(dots)
+        and (not in_fp8 or (all(dots) and in_fp8 < products))
     )
     # Triton's shared memory is dynamic, so the binary does not hold its size.
     launched = as_launched(code, capability, 32 * metadata.num_warps, metadata.shared)
@@ -95,15 +101,19 @@ def _disassemble(cubin: bytes, capability: int) -> list[Code]:
         if not resources:
             return []
         bounds = _launch_bounds(_tool("cuobjdump", "--dump-elf", file.name))
-        listings = sass.parse(_tool("nvdisasm", "--print-code", "--no-dataflow", file.name))
+        disassembly = _tool("nvdisasm", "--print-code", "--no-dataflow", file.name)
+    listings, entries = sass.parse(disassembly), set(_ENTRY.findall(disassembly))
     limits = architecture(capability).limits
-    # From sm_90 on, a kernel's static size includes what the system reserves.
-    reserve = limits.reserved_shared_bytes if capability >= 90 else 0
+    # From sm_90 on, a linked kernel's static size includes what the system reserves.
+    linked = cubin[16:18] != _ELF_RELOCATABLE
+    reserve = limits.reserved_shared_bytes if capability >= 90 and linked else 0
     kernels = []
     for name, registers, stack, shared in sorted(resources):
         listing = listings.get(name)
         if listing is None or not listing.instructions:
             raise UnreadableBinaryError(f"nvdisasm shows no code for {name}")
+        if name not in entries:  # a device function, compiled apart
+            continue
         waits, loop_waits = listing.wgmma_waits()
         code = Code(
             name=name,

@@ -2,7 +2,7 @@
 
 import functools
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
@@ -12,7 +12,7 @@ import torch
 from perfsuite.core.devices import NO_GPU, Device
 from perfsuite.gpu import nvml
 
-_TARGET: ContextVar[Device | None] = ContextVar("target", default=None)
+_TARGET: ContextVar[Callable[[], Device] | None] = ContextVar("target", default=None)
 
 
 def has_gpu() -> bool:
@@ -21,11 +21,13 @@ def has_gpu() -> bool:
 
 
 def current_device() -> Device:
-    return _TARGET.get() or (_describe(torch.cuda.current_device()) if has_gpu() else NO_GPU)
+    if target := _TARGET.get():
+        return target()
+    return _describe(torch.cuda.current_device()) if has_gpu() else NO_GPU
 
 
 @contextmanager
-def describing(target: Device) -> Iterator[None]:
+def describing(target: Callable[[], Device]) -> Iterator[None]:
     """Have `current_device` answer for a compile target."""
     token = _TARGET.set(target)
     try:

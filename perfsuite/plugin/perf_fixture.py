@@ -40,7 +40,7 @@ class Measurement:
 
     @property
     def spill_bytes(self) -> int | None:
-        """The most local memory a thread in any of the call's kernels, where it can be read."""
+        """The most that a thread spills in any of the call's kernels whose binary can be read."""
         return self._record.facts.spill_bytes
 
     def speedup_over(self, other: "Measurement") -> float:

@@ -1,6 +1,7 @@
 """Spreads the shipped suite's compiling over the cores, where there is nothing to time."""
 
 import os
+import sys
 
 import pytest
 
@@ -22,5 +23,6 @@ def choose_workers(config: pytest.Config) -> None:
         return
     from perfsuite.gpu.query import has_gpu
 
-    if not has_gpu():  # workers that shared a card would disturb each other's timings
+    # Triton is for Linux alone, and workers that shared a card would disturb each other.
+    if sys.platform == "linux" and not has_gpu():
         option.numprocesses = min(len(os.sched_getaffinity(0)), _MOST_WORKERS)

@@ -30,6 +30,7 @@ def tuned_axpy(x, blocks):
     configs = [triton.Config({"BLOCK": block}) for block in blocks]
     tuner = triton.autotune(configs, key=["n"])(_axpy)
     tuner[lambda config: (triton.cdiv(len(x), config["BLOCK"]),)](x, x, len(x), SCALE=2.0)
+    return tuner
 
 
 @triton.jit

@@ -6,11 +6,17 @@ from hypothesis import strategies as st
 from made_up import code
 
 from perfsuite.core.architectures import architecture
+from perfsuite.core.baselines import CodeBaseline
 from perfsuite.core.code_changes import kernel_changes, launcher_changes
 from perfsuite.core.code_verdicts import judge_code, nearest_compiler
 from perfsuite.core.occupancy import occupancy
 from perfsuite.core.records import CodeRecord
 from perfsuite.gpu import sass
+
+
+def compiled(*kernels, **fields):
+    names = {"module": "m", "test": "t", "name": None, "device": "sm_89", "inputs": ""}
+    return CodeRecord(kernels=kernels, **names | fields)
 
 
 def effects(changes):
@@ -22,6 +28,8 @@ def effects(changes):
     [
         ({}, {"registers": 72, "instructions": 900, "shared_bytes": 4096}, None),
         ({}, {"stack_bytes": 32}, None),
+        ({}, {"stack_bytes": 32, "occupancy": 1}, None),
+        ({}, {"stack_bytes": 128, "occupancy": 1}, "worse"),
         ({}, {"spill_bytes": 4}, "worse"),
         ({"spill_bytes": 200}, {"spill_bytes": 240}, None),
         ({"spill_bytes": 200}, {"spill_bytes": 300}, "worse"),
@@ -61,14 +69,26 @@ def test_a_renamed_added_or_dropped_kernel_hides_nothing():
     assert effects(launcher_changes([helper, gemm], [helper])) == {"worse"}
 
 
+def test_specialisations_of_one_kernel_may_change_places():
+    wide, narrow = code(loads={16: 1}), code(loads={2: 8})
+    assert launcher_changes([wide, narrow], [narrow, wide]) == []
+    assert effects(launcher_changes([wide], [narrow, wide])) == set()
+    assert effects(launcher_changes([wide, narrow], [narrow, narrow])) == {"worse"}
+
+
+def test_a_configuration_that_stops_compiling_is_worse():
+    small, large = code(config="BLOCK=64"), code(config="BLOCK=256")
+    record = compiled(small, ruled_out={large.label: "too many registers"})
+    judgement = judge_code(record, CodeBaseline("", {"": (small, large)}))
+    assert judgement.verdict == "slower"
+    assert "kernel[BLOCK=256] no longer compiles: too many registers" in judgement.reason
+
+
 def test_one_configuration_that_fits_is_enough_to_launch():
     fits = code(config="BLOCK=64")
     too_large = code(config="BLOCK=256", shared_bytes=2**18, blocks_per_sm=0, occupancy=0)
     for kernels, verdict in (((fits, too_large), "new"), ((too_large,), "slower")):
-        record = CodeRecord(
-            module="m", test="t", name=None, device="sm_89", inputs="", kernels=kernels
-        )
-        assert judge_code(record, None).verdict == verdict
+        assert judge_code(compiled(*kernels), None).verdict == verdict
 
 
 @pytest.mark.parametrize(("wanted", "nearest"), [("3.7", "3.7"), ("3.8", "3.7"), ("3.10", "3.9")])

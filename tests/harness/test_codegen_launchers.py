@@ -1,5 +1,6 @@
 """Ordinary launchers, compiled for a card that is not there."""
 
+import functools
 import shutil
 import subprocess
 
@@ -8,6 +9,7 @@ import pytest
 import torch
 import triton
 from planted import meta
+from torch.utils._triton import has_triton
 from triton.runtime.autotuner import Autotuner
 from triton.runtime.jit import JITFunction
 
@@ -81,6 +83,57 @@ def test_every_query_answers_for_the_target(place):
     assert len(kernels_of(launcher, torch.empty(4096, device=place), target="sm_89")) == 1
 
 
+class Sine(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return torch.ops.perfsuite_tests.sine(x)
+
+    @staticmethod
+    def backward(ctx, gradient):
+        if gradient.is_cuda and gradient.device.type == "cuda":
+            planted.axpy(torch.empty(4096, device=gradient.device))
+        return gradient
+
+
+@torch.library.custom_op("perfsuite_tests::sine", mutates_args=(), device_types="cuda")
+def sine_operator(x: torch.Tensor) -> torch.Tensor:
+    assert x.is_cuda
+    out = torch.empty(x.shape, device=x.device)
+    planted.sine(out)
+    return out
+
+
+sine_operator.register_fake(torch.empty_like)
+
+
+@pytest.mark.parametrize("place", ["meta", "cpu"])
+def test_custom_operators_and_backward_passes_take_their_gpu_paths(place):
+    x = torch.empty(1024, device=place, requires_grad=True)
+    kernels = kernels_of(lambda x: Sine.apply(x).sum().backward(), x)
+    assert [one.name for one in kernels] == ["_sine", "_axpy"]
+
+
+@functools.cache
+def cached_capability():
+    return torch.cuda.get_device_capability()
+
+
+def test_no_cache_keeps_a_targets_answer():
+    seen, before = [], has_triton()
+    for target in ("sm_80", "sm_90"):
+        kernels_of(lambda: seen.append((cached_capability(), has_triton())), target=target)
+    assert seen == [((8, 0), True), ((9, 0), True)]
+    assert (cached_capability.cache_info().currsize, has_triton()) == (0, before)
+
+
+def test_streams_and_the_autotuners_choice_can_be_used():
+    def launcher(x):
+        with torch.cuda.stream(torch.cuda.Stream()):
+            assert planted.tuned_axpy(x, [256, 1024]).best_config.kwargs == {"BLOCK": 256}
+
+    assert len(kernels_of(launcher, meta(4096))) == 2
+
+
 def test_a_launcher_may_size_its_grid_from_the_compiled_kernel():
     def launcher(x):
         kernel = planted._sine.warmup(x, grid=(1,))
@@ -149,3 +202,18 @@ def test_a_built_extension_gives_a_record_for_each_architecture(tmp_path):
         ("sm_90", "ring"),
     ]
     assert records.of_built_file(BLANK, tmp_path / "ring.so", "sm_90") == found[1:]
+
+
+@pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
+def test_relocatable_code_lists_kernels_alone_with_their_own_shared_memory(tmp_path):
+    (tmp_path / "apart.cu").write_text("""
+        __device__ __noinline__ float helper(float x) { return x * x; }
+        extern "C" __global__ void staged(float* x) {
+          __shared__ float tile[1024];
+          tile[threadIdx.x] = x[threadIdx.x];
+          __syncthreads();
+          x[threadIdx.x] = helper(tile[1023 - threadIdx.x]);
+        }""")
+    subprocess.run(["nvcc", "-dc", "-arch=sm_90", "apart.cu"], cwd=tmp_path, check=True)
+    (record,) = records.of_built_file(BLANK, tmp_path / "apart.o", None)
+    assert [(one.name, one.shared_bytes) for one in record.kernels] == [("staged", 4096)]
