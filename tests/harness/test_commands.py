@@ -53,9 +53,9 @@ def test_a_host_timed_case_is_recorded_passes_and_fails_at_twice_the_time(scratc
     assert row["time_us"] > 20_000
 
 
-def test_with_no_path_the_shipped_suite_runs_and_with_no_gpu_exits_3(scratch):
+def test_with_no_path_the_shipped_suite_runs_and_exits_3_if_it_judges_nothing(scratch):
     scratch.write("def test_mine(): assert 0")
-    result = perfsuite("run", "-k", "gemm or mine", "--perf-json", scratch.run_file)
+    result = perfsuite("run", "-k", "test_matmul or mine", "--perf-json", scratch.run_file)
     assert result.returncode == 3
     assert "Nothing was timed: no GPU was found." in result.stdout
     tests = {mishap["test"] for mishap in json.loads(scratch.run_file.read_bytes())["mishaps"]}

@@ -1,6 +1,7 @@
 """The wheel carries the suite, its baselines and its CUDA sources, and runs far from the clone."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -45,6 +46,9 @@ def test_the_wheel_is_whole(tmp_path):
         capture_output=True,
         text=True,
     )
-    assert done.returncode == 3, done.stdout + done.stderr
+    assert done.returncode == 0, done.stdout + done.stderr
     assert "_suite/test_gemm.py" in done.stdout
+    compared = re.search(r"Compared (\d+) cases with shipped baselines", done.stdout)
+    assert int(compared[1]) >= 100
+    assert "No baseline" not in done.stdout
     assert "Nothing was timed: no GPU was found." in done.stdout
