@@ -13,6 +13,7 @@ from perfsuite.core.records import CodeRecord, Record
 from perfsuite.core.verdicts import ROUNDS_TO_CONFIRM, Judgement, UpdateKind, judge
 
 Outcome = Literal["passed", "failed", "skipped"]
+BodyEnd = Literal["finished", "skipped", "raised"]
 
 _MOST_ORPHANS_NAMED = 3
 
@@ -34,6 +35,9 @@ class Case(Plain, frozen=True):
     shipped_baseline: bool = False
     recorded: bool = False  # it became a baseline
     waived: bool = False  # its test is marked xfail
+    # What its test did, which holds against any baseline.
+    claim: Judgement | None = None  # a missed `assert_faster`
+    body: BodyEnd = "finished"
 
     @property
     def only_informs(self) -> bool:
@@ -59,6 +63,7 @@ def decide(
     *,
     orphans: Callable[[], Sequence[str]] = tuple,
     claim: Judgement | None = None,
+    body: BodyEnd = "finished",
 ) -> Case:
     """Settle a case. `orphans` lists entries whose tests are gone; `claim` is a missed speedup."""
     shown = _with_claim(_judge(record, baseline, policy), claim)
@@ -74,7 +79,8 @@ def decide(
     if foreign and binding.verdict in ("new", "same", "faster"):
         kinds |= {"new", shown.accepted_by}  # the user has no baseline of their own yet
     if kinds & policy.update:
-        return Case(record, shown, "passed", shipped, recorded=True)
+        # A body that failed may have found the output wrong, so nothing of it is recorded.
+        return Case(record, shown, "passed", shipped, body != "raised", claim=claim, body=body)
 
     outcome: Outcome = "passed"
     if binding.verdict in ("slower", "invalid"):
@@ -87,7 +93,7 @@ def decide(
             shown = replace(shown, reason=_renamed(gone))
         if gone or policy.strict or (baseline is not None and not foreign):
             outcome = "failed"
-    return Case(record, shown, outcome, shipped)
+    return Case(record, shown, outcome, shipped, claim=claim, body=body)
 
 
 def _judge(

@@ -102,7 +102,10 @@ class TestJudge:
         return gate.needs_more_rounds(record, self._baseline(record), self._ledger.policy)
 
     def _decide(self, record: Record | CodeRecord, raised: BaseException | None) -> gate.Case:
-        case = gate.decide(
+        body: gate.BodyEnd = "finished"
+        if raised is not None:
+            body = "skipped" if isinstance(raised, pytest.skip.Exception) else "raised"
+        return gate.decide(
             replace(record, notes=markers.notes(self._item) + record.notes),
             self._baseline(record),
             self._ledger.policy,
@@ -110,7 +113,5 @@ class TestJudge:
                 self._ledger.orphans, record, None if raised else self._records
             ),
             claim=self._claims.get(record.id),
+            body=body,
         )
-        # A body that failed may have found the output wrong, so nothing of it is recorded.
-        sound = raised is None or isinstance(raised, pytest.skip.Exception)
-        return case if sound else replace(case, recorded=False)
