@@ -1,12 +1,12 @@
 """What a case is compared with."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import msgspec
 
 from perfsuite.core.code import Code
 from perfsuite.core.plain import Microseconds, Plain, Positive
-from perfsuite.core.records import CodeRecord, Facts, Method, Record
+from perfsuite.core.records import CardState, CodeRecord, Facts, Method, Record, Round
 
 
 class Observation(Plain, frozen=True):
@@ -15,6 +15,7 @@ class Observation(Plain, frozen=True):
     rounds_us: Annotated[tuple[Microseconds, ...], msgspec.Meta(min_length=2)]
     clock_mhz: Positive | None = None
     versions: dict[str, str] = msgspec.field(default_factory=dict)
+    controls_us: dict[str, Microseconds] = msgspec.field(default_factory=dict)
 
 
 class Baseline(Plain, frozen=True):
@@ -48,8 +49,25 @@ def with_compiler(old: CodeBaseline | None, record: CodeRecord, *, shipped: bool
 
 
 def baseline_from(record: Record, *, shipped: bool = False) -> Baseline:
-    seen = Observation(tuple(record.times_us), record.clock_mhz, record.versions)
+    seen = Observation(
+        tuple(record.times_us), record.clock_mhz, record.versions, record.controls_us
+    )
     return Baseline(record.method, record.inputs, {record.card: seen}, record.facts, shipped)
+
+
+def record_from(baseline: Baseline, card: str, **subject: Any) -> Record:
+    """Return one card's observation as a record, given its module, test, name and device."""
+    seen = baseline.cards[card]
+    state = CardState(seen.clock_mhz, controls_us=seen.controls_us)
+    return Record(
+        **subject,
+        card=card,
+        method=baseline.method,
+        inputs=baseline.inputs,
+        facts=baseline.facts,
+        versions=seen.versions,
+        rounds=tuple(Round(time_us, state=state) for time_us in seen.rounds_us),
+    )
 
 
 def with_card(old: Baseline | None, new: Baseline) -> Baseline:

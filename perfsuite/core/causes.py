@@ -1,8 +1,9 @@
 """What changed beside the time."""
 
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
+from perfsuite.core import machine
 from perfsuite.core.baselines import Baseline
 from perfsuite.core.code_changes import kernel_changes
 from perfsuite.core.records import Facts, Kernel, Record
@@ -17,23 +18,44 @@ _MEMORY_SLACK_BYTES = 2**20
 _MOST_NAMES = 3
 
 
-def causes(record: Record, baseline: Baseline) -> tuple[str, ...]:
-    """List the differences from a baseline, the most telling first."""
+class Causes(NamedTuple):
+    """The differences from a baseline, in the order of how telling they are."""
+
+    call: list[str]
+    machine: list[str]
+    versions: list[str]
+
+    def listed(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys((*self.call, *self.machine, *self.versions)))
+
+    def of_change(self) -> tuple[str, ...]:
+        """List them for a changed time, when what did not change is news too."""
+        if self.versions and not self.call:
+            driver = all(change.startswith("driver ") for change in self.versions)
+            return *self.listed(), f"only the {'driver differs' if driver else 'versions differ'}"
+        return self.listed() or (NO_CAUSE,)
+
+
+def causes(record: Record, baseline: Baseline) -> Causes:
     old, new = baseline.facts, record.facts
-    found = [
-        *_change("host syncs", old.syncs, new.syncs),
+    call = [
+        *_sync_change(old, new),
         *_change("launches", old.launches, new.launches),
         *_kernel_changes(old.kernels, new.kernels),
     ]
     if _memory_grew(old, new) or _memory_grew(new, old):
-        found += _change("peak memory", old.peak_memory_bytes, new.peak_memory_bytes, byte_size)
+        call += _change("peak memory", old.peak_memory_bytes, new.peak_memory_bytes, byte_size)
     seen = baseline.observations_for(record.card)[0]
+    state = list(map(str, machine.shifts(record, seen)))
     clock = record.clock_mhz
     if clock and seen.clock_mhz and abs(clock / seen.clock_mhz - 1) > _CLOCK_CHANGE:
-        found.append(f"clock {seen.clock_mhz:.0f} → {clock:.0f} MHz")
-    for name, version in sorted(record.versions.items()):
-        found += _change(name, seen.versions.get(name), version)
-    return tuple(dict.fromkeys(found))
+        state.append(f"clock {seen.clock_mhz:.0f} → {clock:.0f} MHz")
+    versions = [
+        change
+        for name, version in sorted(record.versions.items())
+        for change in _change(name, seen.versions.get(name), version)
+    ]
+    return Causes(call, state, versions)
 
 
 def added_costs(old: Facts, new: Facts, *, faster: bool) -> list[str]:
@@ -43,12 +65,17 @@ def added_costs(old: Facts, new: Facts, *, faster: bool) -> list[str]:
     """
     found: list[str] = []
     if _grew(old.syncs, new.syncs):
-        found += _change("host syncs", old.syncs, new.syncs)
+        found += _sync_change(old, new)
     if _grew(old.launches, new.launches) and not faster:
         found += _change("launches", old.launches, new.launches)
     if _memory_grew(old, new):
         found += _change("peak memory", old.peak_memory_bytes, new.peak_memory_bytes, byte_size)
     return found
+
+
+def _sync_change(old: Facts, new: Facts) -> list[str]:
+    label = "new host sync:" if _grew(old.syncs, new.syncs) else "host syncs"
+    return _change(label, old.syncs, new.syncs)
 
 
 def _grew(old: float | None, new: float | None) -> bool:
@@ -83,10 +110,15 @@ def _kernel_changes(old: tuple[Kernel, ...], new: tuple[Kernel, ...]) -> Iterato
     for name in (name for name in before if name in after):
         was, now = before[name], after[name]
         where = f" in {name}" if len(new) > 1 else ""
+        changes = [
+            change
+            for setting, value in now.settings.items()
+            for change in _change(setting, was.settings.get(setting), value)
+        ]
         if was.code and now.code:
-            changes = [change.text for change in kernel_changes(was.code, now.code)]
+            changes += [change.text for change in kernel_changes(was.code, now.code)]
         else:
-            changes = [
+            changes += [
                 *_change("registers", was.registers, now.registers),
                 *_change("shared memory", was.shared_bytes, now.shared_bytes, byte_size),
                 *_change("block", was.block, now.block, _dimensions),

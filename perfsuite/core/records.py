@@ -1,5 +1,6 @@
 """What one measurement or compilation found."""
 
+from statistics import median, median_low
 from typing import Literal
 
 import msgspec
@@ -37,6 +38,8 @@ class Kernel(Plain, frozen=True):
     registers: Count | None = None
     shared_bytes: Count | None = None
     code: Code | None = None  # where its binary can be read
+    # Triton's constexpr arguments, warps and stages, which an autotuner may have chosen.
+    settings: dict[str, str] = msgspec.field(default_factory=dict)
 
 
 class Facts(Plain, frozen=True):
@@ -53,12 +56,13 @@ class Facts(Plain, frozen=True):
 
 
 class CardState(Plain, frozen=True):
-    """The card beside a round."""
+    """The machine beside a round."""
 
     clock_mhz: Positive | None = None
     temperature_c: int | None = None
     power_w: int | None = None
     disturbance: str | None = None
+    controls_us: dict[str, Microseconds] = msgspec.field(default_factory=dict)
 
 
 class Round(Plain, frozen=True):
@@ -110,6 +114,7 @@ class Record(Subject, frozen=True, kw_only=True, tag="timing"):
     hard_floor: Bound | None = None
     min_share: Positive | None = None
     tolerance: Positive | None = None
+    seconds: float | None = None  # spent on this case, compiling included
 
     @property
     def times_us(self) -> list[float]:
@@ -126,8 +131,14 @@ class Record(Subject, frozen=True, kw_only=True, tag="timing"):
 
     @property
     def clock_mhz(self) -> float | None:
-        clocks = sorted(one.state.clock_mhz for one in self.rounds if one.state.clock_mhz)
-        return clocks[len(clocks) // 2] if clocks else None
+        clocks = [one.state.clock_mhz for one in self.rounds if one.state.clock_mhz]
+        return median(clocks) if clocks else None
+
+    @property
+    def controls_us(self) -> dict[str, float]:
+        readings = [one.state.controls_us for one in self.rounds]
+        names = sorted({name for one in readings for name in one})
+        return {name: median_low(one[name] for one in readings if name in one) for name in names}
 
     @property
     def disturbance(self) -> str | None:

@@ -4,6 +4,7 @@ Everything works on logarithms, so that a difference is a ratio. The test is Yue
 t-test on trimmed means, which one stray round among eight or more does not upset.
 """
 
+import functools
 import math
 from collections.abc import Sequence
 from statistics import fmean
@@ -26,10 +27,12 @@ class Estimate(NamedTuple):
         """How far the interval reaches either way, as a fraction of the value."""
         if self.degrees < 1:
             return math.inf
-        from scipy.special import stdtrit  # slow to import, so not when the plugin loads
+        return math.expm1(min(_quantile(self.degrees) * self.error, 50))
 
-        reach = float(stdtrit(self.degrees, 1 - _LEVEL)) * math.sqrt(self.variance)
-        return math.expm1(min(reach, 50))
+    @property
+    def error(self) -> float:
+        """The standard error, as a fraction of the value."""
+        return math.sqrt(self.variance)
 
     @property
     def low(self) -> float:
@@ -38,6 +41,13 @@ class Estimate(NamedTuple):
     @property
     def high(self) -> float:
         return self.value * (1 + self.margin)
+
+
+@functools.lru_cache(maxsize=64)
+def _quantile(degrees: float) -> float:
+    from scipy.special import stdtrit  # slow to import, so not when the plugin loads
+
+    return float(stdtrit(degrees, 1 - _LEVEL))
 
 
 def estimate(times: Sequence[float]) -> Estimate:

@@ -6,11 +6,12 @@ from typing import Literal
 import msgspec
 from msgspec.structs import replace
 
-from perfsuite.core import statistics
-from perfsuite.core.baselines import Baseline, Observation
-from perfsuite.core.causes import NO_CAUSE, added_costs, causes
+from perfsuite.core import machine, statistics
+from perfsuite.core.baselines import Baseline
+from perfsuite.core.causes import added_costs, causes
 from perfsuite.core.plain import Microseconds, Plain, Positive
 from perfsuite.core.records import KERNELS_VARY, Record
+from perfsuite.core.tolerances import DEFAULT_TOLERANCE, WIDEST_FOR_NOISE, widened
 from perfsuite.core.units import microseconds, percent
 
 Verdict = Literal["same", "faster", "slower", "invalid", "new", "inconclusive"]
@@ -21,11 +22,7 @@ ROUNDS_A_LOOK = 5
 ROUNDS_TO_CONFIRM = 10
 MOST_ROUNDS = 25
 
-DEFAULT_TOLERANCE = {"device": 0.02, "events": 0.05, "host": 0.25}
-_BETWEEN_CARDS = 0.05
-_SPREADS_IN_TOLERANCE = 3
-# Noise may widen a tolerance this far, which in ratio is halfway to twice the time.
-_WIDEST_FOR_NOISE = 0.4
+_CAUGHT_19_IN_20 = 1.645  # standard errors past the threshold
 
 
 class Judgement(Plain, frozen=True):
@@ -35,8 +32,9 @@ class Judgement(Plain, frozen=True):
     ratio: Positive | None = None  # new time over old
     interval: tuple[float, float] | None = None  # of the ratio
     tolerance: float | None = None
-    detectable: float | None = None  # the smallest slowdown that this run would have reported
+    detectable: float | None = None  # the least slowdown that such a run catches 19 times in 20
     unknown_card: bool = False
+    slow_machine: bool = False  # the controls share the slowdown
     other_compiler: str | None = None  # that of the baseline, where it has none for this one
     causes: tuple[str, ...] = ()
     accepted_by: UpdateKind | None = None  # the update that would record this case
@@ -102,39 +100,31 @@ def _judge_alone(record: Record, changes: list[str], tolerance: float) -> Judgem
     if record.fallback and (changes or record.fallback != KERNELS_VARY):
         why = f"the events timer had to stand in, because {record.fallback}"
         return _inconclusive(judgement, why, settled=True)
-    if margin > max(_WIDEST_FOR_NOISE, tolerance):
+    if len(times) > 1 and margin > max(WIDEST_FOR_NOISE, tolerance):
         spread = percent(statistics.spread(times))
         return _inconclusive(judgement, f"its rounds vary by {spread}, too much to gate")
     return judgement
 
 
-def _widened(tolerance: float, observations: list[Observation], unknown_card: bool) -> float:
-    noise = max(statistics.spread(seen.rounds_us) for seen in observations)
-    tolerance = max(tolerance, min(noise * _SPREADS_IN_TOLERANCE, _WIDEST_FOR_NOISE))
-    if unknown_card:
-        times = [statistics.estimate(seen.rounds_us).value for seen in observations]
-        tolerance += max(_BETWEEN_CARDS, max(times) / min(times) - 1)
-    return tolerance
-
-
 def _compare(record: Record, baseline: Baseline, tolerance: float) -> Judgement:
     observations = baseline.observations_for(record.card)
     unknown_card = record.card not in baseline.cards
-    tolerance = _widened(tolerance, observations, unknown_card)
+    tolerance = widened(tolerance, record, baseline)
     old = [time_us for seen in observations for time_us in seen.rounds_us]
     new = record.times_us
     ratio = statistics.ratio(new, old)
     old_us, new_us = statistics.estimate(old).value, statistics.estimate(new).value
     bounded = math.isfinite(ratio.margin)
+    threshold, changes = max(tolerance, ratio.margin), causes(record, baseline)
     compared = Judgement(
         "same",
         baseline_us=old_us,
         ratio=ratio.value,
         interval=(ratio.low, ratio.high) if bounded else None,
         tolerance=tolerance,
-        detectable=max(tolerance, ratio.margin) if bounded else None,
+        detectable=threshold + _CAUGHT_19_IN_20 * ratio.error if bounded else None,
         unknown_card=unknown_card,
-        causes=causes(record, baseline),
+        causes=changes.listed(),
     )
     times = (
         f"{microseconds(new_us)}, baseline {microseconds(old_us)}, tolerance {percent(tolerance)}"
@@ -148,18 +138,25 @@ def _compare(record: Record, baseline: Baseline, tolerance: float) -> Judgement:
             compared,
             verdict=verdict,
             reason=f"{how}: {times}",
-            causes=compared.causes or (NO_CAUSE,),
+            causes=changes.of_change(),
             accepted_by=verdict,
             # A change that is near the tolerance gets every round before it stands.
             settled=confirmed and not (ratio.low < limit < ratio.high),
         )
 
     if ratio.value > limit and ratio.low > 1:
+        shared = machine.shared_slowdown(record, observations[0], ratio.value, tolerance)
+        # New versions that slow the controls too are what users look for, and are no excuse.
+        if shared and not (changes.call or changes.versions):
+            why = f"it is {percent(ratio.value - 1)} slower, but {shared} too: {times}"
+            return _inconclusive(replace(compared, slow_machine=True), why)
         return changed("slower", f"is {percent(ratio.value - 1)} slower")
     if costs := added_costs(baseline.facts, record.facts, faster=faster):
         return changed("slower", f"is slower by what it costs ({', '.join(costs)})")
     if faster:
         return changed("faster", f"takes {percent(1 - ratio.value)} less time")
+    if not bounded:
+        return _inconclusive(compared, f"one round is too few to tell a change from noise: {times}")
     if ratio.value > limit:
         return _inconclusive(compared, f"it looks slower, but noise could explain that: {times}")
     if ratio.high > limit and ratio.margin > tolerance:
@@ -177,7 +174,7 @@ def _compare(record: Record, baseline: Baseline, tolerance: float) -> Judgement:
 
 
 def _hold_to_min_share(record: Record, judgement: Judgement) -> Judgement:
-    if record.min_share is None or record.roofline is None:
+    if record.min_share is None or record.roofline is None or judgement.slow_machine:
         return judgement
     time = statistics.estimate(record.times_us)
     allowed_us = record.roofline.time_us / record.min_share

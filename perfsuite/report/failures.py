@@ -39,3 +39,5 @@ def _evidence(case: Case) -> Iterator[str]:
         yield "  Once you know that it is no worse, record it with --perf-update=new."
     elif judgement.verdict == "inconclusive":
         yield "  Stop other jobs on this machine and run it again."
+        if judgement.slow_machine:
+            yield "  If the machine has changed for good, delete its baselines and record them anew."

@@ -12,8 +12,6 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from msgspec.structs import replace
-
 from perfsuite.core.records import KERNELS_VARY, Kernel
 
 Event = dict[str, Any]
@@ -95,21 +93,25 @@ def _summarise(events: Sequence[Event], device: int | None) -> CallActivity:
         span_us=max((start + duration for start, duration in intervals), default=0),
         launches=len(recorded),
         syncs=sum(bool(_SYNC.search(event["name"])) for event in api_calls),
-        kernels=tuple(
-            replace(kernel, count=count) for kernel, count in Counter(map(_kernel, on_gpu)).items()
-        ),
+        kernels=_kernels(on_gpu),
         elsewhere=bool(on_gpu) and all(event["args"].get("device") != device for event in on_gpu),
     )
 
 
-def _kernel(event: Event) -> Kernel:
-    details = event["args"]
-    return Kernel(
-        name=short_name(event["name"]),
-        grid=tuple(details.get("grid", ())),
-        block=tuple(details.get("block", ())),
-        registers=details.get("registers per thread"),
-        shared_bytes=details.get("shared memory"),
+def _kernels(on_gpu: Sequence[Event]) -> tuple[Kernel, ...]:
+    counts = Counter(
+        (
+            short_name(event["name"]),
+            tuple(event["args"].get("grid", ())),
+            tuple(event["args"].get("block", ())),
+            event["args"].get("registers per thread"),
+            event["args"].get("shared memory"),
+        )
+        for event in on_gpu
+    )
+    return tuple(
+        Kernel(name, count, grid, block, registers, shared_bytes)
+        for (name, grid, block, registers, shared_bytes), count in counts.items()
     )
 
 

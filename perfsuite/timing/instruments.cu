@@ -46,3 +46,17 @@ extern "C" __global__ void perfsuite_watch(long long* out, long long duration_ns
   out[1] = previous - start;
   out[2] = lost;
 }
+
+// Keeps the FP32 units busy for a fixed number of steps, each of four multiply-adds a thread.
+extern "C" __global__ void perfsuite_multiply(long long steps, float scale) {
+  float a = threadIdx.x, b = a + 1, c = a + 2, d = a + 3;
+#pragma unroll 16
+  for (int step = 0; step < (int)steps; ++step) {
+    a = a * scale + 1;
+    b = b * scale + 1;
+    c = c * scale + 1;
+    d = d * scale + 1;
+  }
+  // The sum is never negative, but the compiler must keep the arithmetic.
+  if (a + b + c + d < 0) __trap();
+}

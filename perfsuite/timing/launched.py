@@ -3,11 +3,10 @@
 It can be read only where the launch shows its binary: Triton's kernels and our own CUDA C++.
 """
 
-import functools
 import math
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 from unittest.mock import patch
 
 from perfsuite.core.code import Code
@@ -15,24 +14,33 @@ from perfsuite.gpu import binary
 from perfsuite.gpu.cuda_source import CudaKernel
 from perfsuite.gpu.query import current_device
 
+_LONGEST_SETTING = 40
 
-def code_launched_by(call: Callable[[], object]) -> list[Code]:
+
+class Launched(NamedTuple):
+    code: Code
+    settings: dict[str, str]
+
+
+def code_launched_by(call: Callable[[], object]) -> list[Launched]:
     """Make the call, for real, and describe its kernels in the order of their first launch."""
     from triton.runtime.jit import JITFunction
 
     capability = current_device().capability
-    readers: dict[object, Callable[[], Code]] = {}
+    readers: dict[object, Callable[[], Launched]] = {}
     run_triton, run_cuda = JITFunction.run, CudaKernel.launch
 
     def triton_launch(kernel: Any, /, *args: Any, **kwargs: Any) -> Any:
         compiled = run_triton(kernel, *args, **kwargs)
         if hasattr(compiled, "asm"):
-            readers[id(compiled)] = functools.partial(binary.triton_code, compiled, capability)
+            readers[id(compiled)] = lambda: Launched(
+                binary.triton_code(compiled, capability), triton_settings(compiled)
+            )
         return compiled
 
     def cuda_launch(kernel: CudaKernel, grid: Any, block: Any, *args: Any) -> None:
         run_cuda(kernel, grid, block, *args)
-        readers[kernel, block] = functools.partial(kernel.code, capability, math.prod(block))
+        readers[kernel, block] = lambda: Launched(kernel.code(capability, math.prod(block)), {})
 
     with (
         patch.object(JITFunction, "run", triton_launch),
@@ -44,3 +52,18 @@ def code_launched_by(call: Callable[[], object]) -> list[Code]:
         with suppress(binary.UnreadableBinaryError):  # the time stands without these facts
             found.append(read())
     return found
+
+
+def triton_settings(compiled: Any) -> dict[str, str]:
+    """List what a `CompiledKernel` was compiled with: its warps, stages and plain constexprs."""
+    source, metadata = compiled.src, compiled.metadata
+    settings = {"num_warps": metadata.num_warps, "num_stages": metadata.num_stages}
+    for parameter in source.fn.params:
+        if parameter.is_constexpr:
+            value = source.constants.get((parameter.num,))
+            settings[parameter.name] = getattr(value, "value", value)
+    return {
+        name: str(value)[:_LONGEST_SETTING]
+        for name, value in settings.items()
+        if isinstance(value, int | float | str)
+    }

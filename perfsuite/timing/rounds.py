@@ -2,8 +2,9 @@
 
 import gc
 import statistics
+import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext, suppress
 
 import torch
 from msgspec.structs import replace
@@ -14,7 +15,7 @@ from perfsuite.core.records import CardState, Method, Record, Round
 from perfsuite.core.units import microseconds
 from perfsuite.core.verdicts import MOST_ROUNDS, ROUNDS_A_LOOK
 from perfsuite.gpu import inputs, query
-from perfsuite.timing import environment, instruments
+from perfsuite.timing import controls, environment, instruments
 from perfsuite.timing.activity import IncompleteTraceError
 from perfsuite.timing.call import Call
 from perfsuite.timing.check import TF32_RTOL
@@ -28,7 +29,8 @@ _RESOLUTION_US = 0.001
 
 def measure(request: Request, needs_more: Callable[[Record], bool]) -> tuple[Record, Device]:
     """Time a request. `needs_more` sees the record after every few rounds."""
-    with _on_device_of(request):
+    start, index = time.monotonic(), card_index(request)
+    with nullcontext() if index is None else torch.cuda.device(index):
         description = inputs.describe(request.args, request.kwargs)
         call = Call(request.fn, request.args, request.kwargs, request.setup)
         try:
@@ -51,14 +53,15 @@ def measure(request: Request, needs_more: Callable[[Record], bool]) -> tuple[Rec
         call.arguments.put_back()
         if call.arguments.short_of_memory:
             record = replace(record, notes=(*record.notes, "too little memory to move the inputs"))
-        return record, device
+        return replace(record, seconds=round(time.monotonic() - start, 3)), device
 
 
-def _on_device_of(request: Request) -> AbstractContextManager[object]:
+def card_index(request: Request) -> int | None:
+    """Return the GPU that the call's tensors are on, if they are on one."""
     for leaf in inputs.leaves((request.args, request.kwargs)):
         if isinstance(leaf, torch.Tensor) and leaf.is_cuda:
-            return torch.cuda.device(leaf.device)
-    return nullcontext()
+            return leaf.device.index
+    return None
 
 
 def _blank_record(request: Request, description: str, survey: Survey, device: Device) -> Record:
@@ -131,7 +134,8 @@ def _add_rounds(call: Call, record: Record, pace: Pace, more: Callable[[Record],
 
 
 def _rounds(call: Call, method: Method, pace: Pace) -> Iterator[Round]:
-    timer = TIMERS[method.timer](call, method, pace)
+    evict = instruments.CacheEvictor() if pace.gpu_s else None
+    timer = TIMERS[method.timer](call, method, pace, evict)
     retries = _RETRIES_WHEN_DISTURBED
     while True:
         if method.move:
@@ -142,7 +146,7 @@ def _rounds(call: Call, method: Method, pace: Pace) -> Iterator[Round]:
         call()
         with _collector_paused():
             samples = retrying(timer.take_round)
-        state = instruments.card_state() if pace.gpu_s else CardState()
+        state = controls.read_state(evict, on_host=method.timer == "host")
         if state.disturbance and retries:
             retries -= 1
         else:

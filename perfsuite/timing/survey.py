@@ -7,12 +7,11 @@ from typing import NamedTuple, TypeVar
 import torch
 from msgspec.structs import replace
 
-from perfsuite.core.code import Code
 from perfsuite.core.records import Facts, Kernel
 from perfsuite.timing import instruments, profiler
 from perfsuite.timing.activity import CallActivity, IncompleteTraceError, short_name
 from perfsuite.timing.call import Call
-from perfsuite.timing.launched import code_launched_by
+from perfsuite.timing.launched import Launched, code_launched_by
 from perfsuite.timing.timers import Pace
 
 _T = TypeVar("_T")
@@ -72,11 +71,11 @@ def survey_gpu(call: Call) -> Survey:
     return Survey(Pace(host_s, activity.busy_us / 1e6), facts, activity)
 
 
-def _with_code(kernel: Kernel, launched: list[Code]) -> Kernel:
+def _with_code(kernel: Kernel, launched: list[Launched]) -> Kernel:
     # One name can have several specialisations, which their registers mostly tell apart.
-    named = [code for code in launched if short_name(code.name) == kernel.name]
-    best = min(named, key=lambda code: code.registers != kernel.registers, default=None)
-    return replace(kernel, code=best)
+    named = [one for one in launched if short_name(one.code.name) == kernel.name]
+    best = min(named, key=lambda one: one.code.registers != kernel.registers, default=None)
+    return replace(kernel, code=best.code, settings=best.settings) if best else kernel
 
 
 def _host_seconds(call: Call, wait: Callable[[], None] = lambda: None) -> float:

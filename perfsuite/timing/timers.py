@@ -39,12 +39,12 @@ class Pace(NamedTuple):
 
 
 class Timer(ABC):
-    def __init__(self, call: Call, method: Method, pace: Pace) -> None:
+    def __init__(
+        self, call: Call, method: Method, pace: Pace, evict: instruments.CacheEvictor | None
+    ) -> None:
         self._call, self._pace, self._sustained = call, pace, method.sustained
         self._on_gpu = pace.gpu_s > 0
-        self._evict = (
-            instruments.CacheEvictor() if self._on_gpu and method.cache == "cold" else None
-        )
+        self._evict = evict if method.cache == "cold" else None
         self._rest_s = 0 if self._sustained else min(_REST_LENGTHS * pace.gpu_s, _LONGEST_REST_S)
         self._call_s = max(*pace, 1e-8)
         fitting = int(_ROUND_S / (self._call_s + self._rest_s))

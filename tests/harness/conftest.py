@@ -81,7 +81,7 @@ def simulated(scratch, monkeypatch):
         return clock.now
 
     stand_in = SimpleNamespace(perf_counter=read, monotonic=read, sleep=sleep)
-    for module in ("timers", "survey"):
+    for module in ("timers", "survey", "controls"):
         monkeypatch.setattr(f"perfsuite.timing.{module}.time", stand_in)
     monkeypatch.setattr("perfsuite.gpu.query.has_gpu", lambda: False)
     monkeypatch.setattr("time.sleep", sleep)

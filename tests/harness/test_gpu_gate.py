@@ -22,7 +22,8 @@ def test_a_kernel_made_to_spill_is_slower(scratch, monkeypatch):
     scratch.run().assert_outcomes(failed=1)
     case = scratch.cases["test_gemm"]
     assert case["verdict"] == "slower"
-    assert case["causes"][0].startswith("spills 0 B → ")
+    assert case["causes"][0] == "num_warps 8 → 4"
+    assert case["causes"][1].startswith("spills 0 B → ")
 
 
 def test_what_cannot_be_true_is_invalid(scratch):
@@ -66,7 +67,7 @@ def test_an_added_sync_is_slower(scratch, monkeypatch):
     scratch.run("--perf-update=new").assert_outcomes(passed=1)
     monkeypatch.setenv("SYNC", "1")
     scratch.run().assert_outcomes(failed=1)
-    assert scratch.cases["test_it"]["causes"][0] == "host syncs 0 → 1"
+    assert scratch.cases["test_it"]["causes"][0] == "new host sync: 0 → 1"
 
 
 def test_in_place_backward_and_tuple_calls_are_measured_and_checked(scratch):

@@ -1,0 +1,51 @@
+"""Tells a slow machine from slow code, by the clock and the controls read beside each round."""
+
+from typing import NamedTuple
+
+from perfsuite.core.baselines import Observation
+from perfsuite.core.records import Record
+from perfsuite.core.units import percent
+
+# A healthy card steps its clock within this range, and stays on a step for longer than a case
+# lasts, so more rounds would not average it out.
+_CLOCK_WANDER = 0.03
+_CPU_WANDER = 0.1
+# A control accounts for a slowdown if it leaves no more than this, however wide the tolerance.
+_MOST_UNEXPLAINED = 0.1
+
+
+class Shift(NamedTuple):
+    """A control that no longer takes the time that it took beside the baseline."""
+
+    control: str
+    ratio: float
+
+    def __str__(self) -> str:
+        how = "slower" if self.ratio > 1 else "faster"
+        return f"the {self.control} control is {percent(abs(self.ratio - 1))} {how}"
+
+
+def clock_allowance(record: Record, seen: Observation) -> float:
+    """Return the slowdown that the clock's ordinary wandering could have caused."""
+    clock = record.clock_mhz
+    drop = seen.clock_mhz / clock - 1 if clock and seen.clock_mhz else 0
+    return drop if 0 < drop <= _CLOCK_WANDER else 0
+
+
+def shifts(record: Record, seen: Observation) -> list[Shift]:
+    now = record.controls_us
+    found = (Shift(name, now[name] / old) for name, old in seen.controls_us.items() if name in now)
+    return [
+        shift
+        for shift in found
+        if abs(shift.ratio - 1) > (_CPU_WANDER if shift.control == "CPU" else _CLOCK_WANDER)
+    ]
+
+
+def shared_slowdown(
+    record: Record, seen: Observation, ratio: float, tolerance: float
+) -> Shift | None:
+    """Return a control that has slowed by enough to account for this case's `ratio`."""
+    slowest = max(shifts(record, seen), key=lambda shift: shift.ratio, default=None)
+    accounts = slowest and ratio / slowest.ratio <= 1 + min(tolerance, _MOST_UNEXPLAINED)
+    return slowest if accounts else None

@@ -1,0 +1,69 @@
+"""The machine's state beside a round: fixed work whose time no change to a kernel can move."""
+
+import statistics
+import time
+from collections.abc import Callable
+
+import torch
+from msgspec.structs import replace
+
+from perfsuite.core.records import CardState
+from perfsuite.gpu import nvml
+from perfsuite.gpu.query import current_uuid
+from perfsuite.timing import instruments
+
+# Changing any of these amounts would make every recorded control look shifted.
+_COMPUTE_STEPS = 12_000
+_MEMORY_PASSES = 4
+_CPU_STEPS, _CPU_SAMPLES = 5_000, 5
+
+_MOST_TIME_LOST = 0.2  # a desktop's compositor takes less than this
+
+
+def read_state(evict: instruments.CacheEvictor | None, *, on_host: bool) -> CardState:
+    """Read the card, if there is an evictor on one, and the CPU, if the timer is the host's."""
+    state = _card_state(evict) if evict else CardState()
+    if on_host:
+        return replace(state, controls_us=state.controls_us | {"CPU": _cpu_control_us()})
+    return state
+
+
+def state_from(uuid: str, cycles: int, elapsed_ns: int, lost_ns: int) -> CardState:
+    """Interpret the watch kernel's readings, and ask NVML for the rest."""
+    disturbance = None
+    if lost_ns > _MOST_TIME_LOST * elapsed_ns:
+        disturbance = "another process is using the GPU"
+    elif throttle := nvml.throttle(uuid):
+        disturbance = f"the GPU is throttled by {throttle}"
+    # After a jump the kernel may be on another SM, whose cycle counter differs.
+    clock_mhz = None if lost_ns else round(cycles / elapsed_ns * 1000)
+    return CardState(clock_mhz, nvml.temperature_c(uuid), nvml.power_w(uuid), disturbance)
+
+
+def _card_state(evict: instruments.CacheEvictor) -> CardState:
+    make_event: Callable[..., torch.cuda.Event] = torch.cuda.Event
+    before, computed, flushed, read = (make_event(enable_timing=True) for _ in range(4))
+    # The watch holds the stream while the rest is launched, so the events see no launch gaps.
+    readings = instruments.watch()
+    before.record()
+    instruments.multiply(_COMPUTE_STEPS)
+    computed.record()
+    evict()  # this pass pays for the lines that the call left dirty
+    flushed.record()
+    for _ in range(_MEMORY_PASSES):
+        evict()
+    read.record()
+    state = state_from(current_uuid(), *readings.tolist())
+    read.synchronize()
+    times_ms = {"compute": before.elapsed_time(computed), "memory": flushed.elapsed_time(read)}
+    return replace(state, controls_us={name: round(ms * 1000, 1) for name, ms in times_ms.items()})
+
+
+def _cpu_control_us() -> float:
+    def sample() -> float:
+        start, total = time.perf_counter(), 0
+        for step in range(_CPU_STEPS):
+            total += step * step
+        return time.perf_counter() - start
+
+    return max(round(statistics.median(sample() for _ in range(_CPU_SAMPLES)) * 1e6, 1), 0.1)
