@@ -4,6 +4,7 @@ A fork sees the launch's arguments as they were at that moment, leaves Triton's 
 process as they were, and lets a launcher's kernels compile side by side.
 """
 
+import ctypes
 import faulthandler
 import gc
 import os
@@ -20,6 +21,7 @@ import msgspec
 from perfsuite.core.code import Code
 
 _LONGEST_MESSAGE = 300
+_PR_SET_PDEATHSIG = 1
 
 
 class Failure(msgspec.Struct):
@@ -70,6 +72,8 @@ class Job:
         try:
             gc.disable()  # freeing the parent's garbage could call CUDA, which a fork must not
             faulthandler.disable()
+            # A hung compiler that outlived its worker would hold the worker's pipes and locks.
+            ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
             for descriptor in (1, 2):
                 os.dup2(self._log.fileno(), descriptor)
             try:

@@ -11,7 +11,7 @@ from perfsuite.core.records import Record
 from perfsuite.plugin.options import Settings
 
 
-def has_benchmark_option(config: pytest.Config) -> bool:
+def _has_benchmark_option(config: pytest.Config) -> bool:
     arguments = (*config.invocation_params.args, *config.getini("addopts"))
     return any(str(argument).startswith("--benchmark-") for argument in arguments)
 
@@ -20,7 +20,7 @@ class BenchmarkBridge:
     def __init__(self, config: pytest.Config, settings: Settings) -> None:
         self._config = config
         # `perfsuite run` has its own table, and adds the second only for those who ask for it.
-        self._wanted = has_benchmark_option(config) or not settings.run_command
+        self._wanted = _has_benchmark_option(config) or not settings.run_command
 
     @pytest.hookimpl(wrapper=True)
     def pytest_collection_modifyitems(
@@ -50,9 +50,20 @@ class BenchmarkBridge:
             )
 
 
-def _row(nodeid: str, record: Record, verdict: str) -> Any:
+def new_row(
+    seconds: Iterable[float], iterations: int, options: dict[str, object], **labels: object
+) -> Any:
     from pytest_benchmark.stats import Metadata
 
+    # Metadata copies its labels from a fixture, which the controller does not have.
+    fixture = SimpleNamespace(**labels, cprofile_stats=None, has_error=False)
+    row = Metadata(fixture, iterations, options)
+    for duration in seconds:
+        row.stats.update(duration)
+    return row
+
+
+def _row(nodeid: str, record: Record, verdict: str) -> Any:
     suffix = f"::{record.name}" if record.name else ""
     ours = {
         "module": record.module,
@@ -62,19 +73,14 @@ def _row(nodeid: str, record: Record, verdict: str) -> Any:
         "timer": record.method.timer,
         "verdict": verdict,
     }
-    # Metadata copies these from a fixture, which the controller does not have.
-    fixture = SimpleNamespace(
+    return new_row(
+        seconds=(time_us / 1e6 for one in record.rounds for time_us in one.samples_us),
+        iterations=1,
+        options={"timer": f"perfsuite {record.method.timer}"},
         name=record.test + suffix,
         fullname=nodeid + suffix,
         group=None,
         param=record.test.partition("[")[2].removesuffix("]") or None,
         params=None,
         extra_info={"perfsuite": ours},
-        cprofile_stats=None,
-        has_error=False,
     )
-    row = Metadata(fixture, iterations=1, options={"timer": f"perfsuite {record.method.timer}"})
-    for one in record.rounds:
-        for time_us in one.samples_us:
-            row.update(time_us / 1e6)
-    return row

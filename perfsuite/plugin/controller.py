@@ -10,10 +10,11 @@ from msgspec.structs import replace
 
 import perfsuite
 from perfsuite.core.devices import Device
-from perfsuite.core.errors import FileError, InputError
+from perfsuite.core.errors import FileError
 from perfsuite.core.gate import Case
 from perfsuite.core.runs import Mishap, Run
 from perfsuite.plugin.bridge import BenchmarkBridge
+from perfsuite.plugin.crashes import was_interrupted
 from perfsuite.plugin.message import detach
 from perfsuite.plugin.options import Settings
 from perfsuite.plugin.project import Project
@@ -34,6 +35,7 @@ class Controller:
         # By node id, so that a rerun replaces its first try.
         self._cases: dict[str, tuple[Case, ...]] = {}
         self._mishaps: dict[str, Mishap] = {}
+        self._test_ids: dict[str, str] = {}
         self._errors: list[str] = []
         self._devices: set[Device] = set()
         self._lacked_gpu = self._interrupted = False
@@ -50,7 +52,9 @@ class Controller:
         message = detach(report)
         if report.when == "setup":
             self._mishaps.pop(report.nodeid, None)
-        test = message.test if message else report.nodeid
+        if message:
+            self._test_ids[report.nodeid] = message.test
+        test = self._test_ids.get(report.nodeid, report.nodeid)  # a crash's report has no message
         expected_to_fail = hasattr(report, "wasxfail")
         if report.failed:
             self._mishaps[report.nodeid] = Mishap(test, "failed", _reason(report))
@@ -74,24 +78,20 @@ class Controller:
         if report.failed:
             self._errors.append(f"Cannot collect {report.nodeid}: {_reason(report)}")
 
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_exception_interact(
-        self, call: pytest.CallInfo[object], report: pytest.CollectReport | pytest.TestReport
-    ) -> None:
-        # Such as a bad Work at module level, which needs no traceback either.
-        error = call.excinfo.value if call.excinfo else None
-        if isinstance(report, pytest.CollectReport) and isinstance(error, InputError):
-            report.longrepr = str(error)
-
     def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
         # pytest raises subclasses of its own to stop after a failure or a collection error.
-        self._interrupted = excinfo.type in (KeyboardInterrupt, pytest.exit.Exception)
+        self._interrupted |= excinfo.type in (KeyboardInterrupt, pytest.exit.Exception)
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_testnodedown(self, node: object) -> None:
+        self._interrupted |= was_interrupted(node)
 
     # Outermost, so that the rows are there before pytest-benchmark saves them.
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None, None, None]:
         options = self._config.option
-        if self._involved and not (options.collectonly or options.setuponly or options.setupplan):
+        looking = options.collectonly or options.setuponly or options.setupplan
+        if self._involved and not looking and session.exitstatus != pytest.ExitCode.USAGE_ERROR:
             run = self.run = self._finish()
             for nodeid, cases in self._cases.items():
                 self._bridge.add_rows(nodeid, cases)
@@ -153,6 +153,8 @@ def _reason(report: pytest.TestReport | pytest.CollectReport) -> str:
     """Return the one line that says why a test failed or was skipped."""
     if isinstance(report.longrepr, tuple):
         return report.longrepr[2].removeprefix("Skipped: ")
+    if isinstance(report.longrepr, str) and report.when != "collect":
+        return report.longrepr.partition("\n")[0]
     if crash := getattr(report.longrepr, "reprcrash", None):
         return str(crash.message).partition("\n")[0].removeprefix("Failed: ")
     return report.longreprtext.rpartition("\n")[2].removeprefix("E ").strip()

@@ -6,9 +6,13 @@ import pytest
 
 from perfsuite.core.errors import InputError
 from perfsuite.plugin import markers, options, workers
+from perfsuite.plugin.benchmark_relay import BenchmarkRelay
 from perfsuite.plugin.bridge import BenchmarkBridge
+from perfsuite.plugin.card_turns import CardTurns
 from perfsuite.plugin.codegen_fixture import Codegen
 from perfsuite.plugin.controller import Controller
+from perfsuite.plugin.crashes import CrashReporter
+from perfsuite.plugin.faults import FaultGuard
 from perfsuite.plugin.judging import TestJudge
 from perfsuite.plugin.ledger import Ledger
 from perfsuite.plugin.message import Message, attach
@@ -43,9 +47,25 @@ def pytest_configure(config: pytest.Config) -> None:
     bridge = BenchmarkBridge(config, settings)
     config.pluginmanager.register(ledger.inventory, "perfsuite-inventory")
     config.pluginmanager.register(bridge, "perfsuite-bridge")
-    if not hasattr(config, "workerinput"):  # xdist's workers report, and the controller writes
+    if not workers.is_worker(config):  # xdist's workers report, and the controller writes
         controller = Controller(config, settings, project, bridge)
         config.pluginmanager.register(controller, Controller.NAME)
+    if workers.is_worker(config) or getattr(config.option, "tx", None):
+        _join_xdist(config, settings)
+
+
+def _join_xdist(config: pytest.Config, settings: options.Settings) -> None:
+    register = config.pluginmanager.register
+    if workers.is_worker(config):
+        register(CardTurns(config), CardTurns.NAME)
+        if settings.run_command:
+            register(FaultGuard(config))
+    else:
+        register(crew := workers.Crew())
+        if settings.run_command:
+            register(CrashReporter(crew))
+    if settings.run_command and hasattr(config.option, "benchmark_disable"):
+        register(BenchmarkRelay(config))
 
 
 @pytest.fixture
@@ -76,6 +96,16 @@ def pytest_runtest_setup(item: pytest.Item) -> Generator[None, None, None]:
         return (yield)
     except InputError as error:
         raise _one_sentence(error) from error
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_exception_interact(
+    call: pytest.CallInfo[object], report: pytest.CollectReport | pytest.TestReport
+) -> None:
+    # Such as a bad Work at module level, which needs no traceback either.
+    error = call.excinfo.value if call.excinfo else None
+    if isinstance(report, pytest.CollectReport) and isinstance(error, InputError):
+        report.longrepr = str(error)
 
 
 def pytest_itemcollected(item: pytest.Item) -> None:

@@ -1,6 +1,7 @@
 """Gathers one test's records, and turns their verdicts into its outcome."""
 
 import functools
+from contextlib import nullcontext
 
 import pytest
 from msgspec.structs import replace
@@ -12,6 +13,7 @@ from perfsuite.core.errors import InputError
 from perfsuite.core.records import CodeRecord, Record, Subject
 from perfsuite.core.verdicts import Judgement, judge_speedup
 from perfsuite.plugin import markers
+from perfsuite.plugin.card_turns import CardTurns
 from perfsuite.plugin.ledger import Ledger
 from perfsuite.plugin.project import name_in_module
 from perfsuite.report.failures import failure_message, headline
@@ -63,7 +65,9 @@ class TestJudge:
         if request.method.timer != "host" and not has_gpu():
             self.lacked_gpu = True
             pytest.skip(markers.NEEDS_GPU)
-        record, device = rounds.measure(request, self._needs_more_rounds)
+        turns = self._item.config.pluginmanager.get_plugin(CardTurns.NAME)
+        with turns.visiting(rounds.card_index(request)) if turns else nullcontext():
+            record, device = rounds.measure(request, self._needs_more_rounds)
         self._records[record.id] = record
         if device:
             self.devices.add(device)

@@ -72,14 +72,18 @@ def read_settings(config: pytest.Config, project_root: Path) -> Settings:
         baselines=baselines or project_root / "baselines",
         baselines_chosen=baselines is not None,
         run_file=run_file,
-        run_command=config.getoption("perf_internal_run"),
+        run_command=is_run_command(config),
     )
+
+
+def is_run_command(config: pytest.Config) -> bool:
+    return bool(config.getoption("perf_internal_run"))
 
 
 def runs_shipped_suite(config: pytest.Config) -> bool:
     """Tell whether this is `perfsuite run` with no path."""
     given = config.args_source == pytest.Config.ArgsSource.ARGS
-    return bool(config.getoption("perf_internal_run")) and not given
+    return is_run_command(config) and not given
 
 
 def _path(config: pytest.Config, name: str) -> Path | None:

@@ -1,0 +1,113 @@
+"""In xdist's workers: gives each a card, and a timed test that card to itself.
+
+Workers are bound by locks, since a replaced worker has a new id and its locks die with it. Under a
+plain `pytest -n` there may be more workers than cards, and those that share one take turns.
+"""
+
+import os
+import sys
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import pytest
+
+from perfsuite.gpu import cards
+from perfsuite.plugin import markers, workers
+
+
+class CardTurns:
+    NAME = "perfsuite-card-turns"
+
+    def __init__(self, config: pytest.Config) -> None:
+        self._config = config
+        self._turns: list[int] = []  # a lock file's descriptor for each card, once bound
+        self._home = 0
+        self._shares_home = False
+
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        given = workers.worker_input(self._config)
+        alone = given["workercount"] == 1 or sys.platform != "linux"
+        if alone or not any(map(_is_timed, session.items)) or not cards.visible_cards():
+            return
+        uuids, folder = cards.visible_cards(), workers.shared_folder(self._config)
+        self._turns = [_open(folder / f"{uuid}.turn") for uuid in uuids]
+        free = (index for index, uuid in enumerate(uuids) if _claim(folder / f"{uuid}.home"))
+        self._home = next(free, sum(given["workerid"].encode()) % len(uuids))
+        self._shares_home = given["workercount"] > len(uuids)
+        _make_current(self._home)
+
+    # Outermost, so that waiting for a turn counts toward no timeout.
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
+        if not self._turns or _only_compiles(item):
+            return (yield)
+        # Any test may use the GPU. Those that time nothing can do so side by side.
+        self._lock(self._home, "LOCK_EX" if _is_timed(item) else "LOCK_SH")
+        try:
+            return (yield)
+        finally:
+            if self._shares_home:
+                _give_back_memory()
+            self._lock(self._home, "LOCK_UN")
+
+    @contextmanager
+    def visiting(self, card: int | None) -> Iterator[None]:
+        """Hold the card that a call's tensors are on, which for "cuda:0" may be another's."""
+        if not self._turns or card in (None, self._home):
+            yield
+            return
+        assert card is not None
+        # One lock at a time, or two workers could each wait for the other's.
+        self._lock(self._home, "LOCK_UN")
+        self._lock(card, "LOCK_EX")
+        try:
+            yield
+        finally:
+            self._lock(card, "LOCK_UN")
+            self._lock(self._home, "LOCK_EX")
+
+    def _lock(self, card: int, operation: str) -> None:
+        import fcntl  # filelock has no shared locks
+
+        fcntl.flock(self._turns[card], getattr(fcntl, operation))
+
+
+def _is_timed(item: pytest.Item) -> bool:
+    return "perf" in getattr(item, "fixturenames", ())
+
+
+def _only_compiles(item: pytest.Item) -> bool:
+    uses_gpu = _is_timed(item) or item.get_closest_marker(markers.REQUIRES_GPU)
+    return "codegen" in getattr(item, "fixturenames", ()) and not uses_gpu
+
+
+def _open(path: Path) -> int:
+    return os.open(path, os.O_RDWR | os.O_CREAT)
+
+
+def _claim(path: Path) -> bool:
+    """Lock a file for the rest of this process's life, unless another has it."""
+    import fcntl
+
+    descriptor = _open(path)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        os.close(descriptor)
+        return False
+    return True
+
+
+def _make_current(card: int) -> None:
+    import torch
+
+    if torch.cuda.is_available():
+        torch.cuda.set_device(card)
+
+
+def _give_back_memory() -> None:
+    import torch
+
+    with suppress(RuntimeError):  # after a fault, which its test has reported
+        torch.cuda.empty_cache()
