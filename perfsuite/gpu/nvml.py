@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import pynvml
@@ -41,12 +42,26 @@ def throttle(uuid: str) -> str | None:
     return next((name for bit, name in _THROTTLES.items() if reasons & bit), None)
 
 
+def is_slice(uuid: str) -> bool:
+    """Tell whether this is a MIG slice of a card."""
+    return _find(f"GPU-{uuid}") is None and _find(f"MIG-{uuid}") is not None
+
+
 @functools.cache
 def _handle(uuid: str) -> Any:
+    """A slice has no sensors of its own, and is as hot and as throttled as its card."""
+    handle = _find(f"GPU-{uuid}")
+    if handle is None and (part := _find(f"MIG-{uuid}")) is not None:
+        with suppress(pynvml.NVMLError):
+            return pynvml.nvmlDeviceGetDeviceHandleFromMigDeviceHandle(part)
+    return handle
+
+
+def _find(name: str) -> Any:
     # By UUID, because NVML's numbering ignores CUDA_VISIBLE_DEVICES.
     try:
         pynvml.nvmlInit()
-        return pynvml.nvmlDeviceGetHandleByUUID(f"GPU-{uuid}")
+        return pynvml.nvmlDeviceGetHandleByUUID(name)
     except pynvml.NVMLError:
         return None
 

@@ -50,8 +50,12 @@ def _describe(index: int) -> Device:
     properties: Any = torch.cuda.get_device_properties(index)  # older stubs lack some fields
     # Grace systems reach the host over NVLink, so their PCIe link says nothing.
     on_grace = properties.name.startswith(("NVIDIA GH", "NVIDIA GB"))
+    name = properties.name
+    # A slice must not be held to the whole card's datasheet and baselines.
+    if "MIG" not in name and nvml.is_slice(str(properties.uuid)):
+        name += f" MIG {properties.multi_processor_count} SMs"
     return Device(
-        name=properties.name,
+        name=name,
         sm_count=properties.multi_processor_count,
         l2_bytes=properties.L2_cache_size,
         memory_bytes=properties.total_memory,
