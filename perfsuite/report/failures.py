@@ -40,4 +40,4 @@ def _evidence(case: Case) -> Iterator[str]:
     elif judgement.verdict == "inconclusive":
         yield "  Stop other jobs on this machine and run it again."
         if judgement.slow_machine:
-            yield "  If the machine has changed for good, delete its baselines and record them anew."
+            yield "  If the machine has changed for good, delete its baselines and record anew."

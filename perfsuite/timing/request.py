@@ -1,7 +1,7 @@
 """What to measure and how, checked before anything runs."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, get_args
 
 from perfsuite.core.arguments import check_keywords, check_name, require
@@ -19,17 +19,17 @@ _LARGEST_SHARE = 1.5
 class Request:
     module: str
     test: str
-    name: str | None
     fn: Callable[..., object]
-    args: tuple[object, ...]
-    kwargs: Mapping[str, object]
-    setup: Callable[[], object] | None
-    expect: Any
-    rtol: float | None
-    work: Work | None
-    min_share: float | None
-    tolerance: float | None
     method: Method
+    args: tuple[object, ...] = ()
+    kwargs: Mapping[str, object] = field(default_factory=dict)
+    name: str | None = None
+    setup: Callable[[], object] | None = None
+    expect: Any = None
+    rtol: float | None = None
+    work: Work | None = None
+    min_share: float | None = None
+    tolerance: float | None = None
 
     def __post_init__(self) -> None:
         method, share = self.method, self.min_share

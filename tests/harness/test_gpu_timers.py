@@ -9,6 +9,7 @@ import torch
 
 from perfsuite import Work, current_device
 from perfsuite.core.records import Method
+from perfsuite.gpu import cards
 from perfsuite.timing import instruments, rounds
 from perfsuite.timing.request import Request
 
@@ -17,8 +18,7 @@ pytestmark = pytest.mark.requires_gpu
 
 def record_of(fn, *args, timer="device", cache="cold", sustained=False, move=True, **options):
     method = Method(timer, cache, sustained, move)
-    unset = dict.fromkeys(("name", "setup", "expect", "rtol", "work", "min_share", "tolerance"))
-    request = Request("m", "t", fn=fn, args=args, kwargs={}, method=method, **unset | options)
+    request = Request("m", "t", fn, method, args, **options)
     return rounds.measure(request, lambda record: False)[0]
 
 
@@ -110,6 +110,14 @@ def test_syncs_memory_and_the_cards_state_are_recorded():
     assert quiet.facts.peak_memory_bytes == x.nbytes
     assert quiet.facts.kernels[0].registers > 0
     assert 200 < quiet.clock_mhz < 3500
+    assert quiet.controls_us == pytest.approx(syncing.controls_us, rel=0.05)
+    assert set(quiet.controls_us) == {"compute", "memory"}
+
+
+def test_the_driver_lists_cards_as_torch_does():
+    count = torch.cuda.device_count()
+    uuids = tuple(str(torch.cuda.get_device_properties(index).uuid) for index in range(count))
+    assert cards.visible_cards() == uuids
 
 
 def test_each_round_has_new_addresses():
