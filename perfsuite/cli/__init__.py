@@ -3,11 +3,17 @@
 import click
 
 import perfsuite
+from perfsuite.cli.accept import accept
+from perfsuite.cli.compare import compare
+from perfsuite.cli.prune import prune
 from perfsuite.cli.report import report
 from perfsuite.cli.run import run
 
 
-@click.group(commands=[run, report], context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    commands=[run, report, compare, accept, prune],
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
 @click.version_option(perfsuite.__version__, prog_name="perfsuite")
 def main() -> None:
     """Performance regression tests for GPU kernels.
@@ -17,5 +23,5 @@ def main() -> None:
       0  nothing regressed
       1  a regression, or a failed test
       2  bad usage or a bad file
-      3  interrupted, inconclusive, or nothing was measured or compiled
+      3  interrupted, inconclusive, or nothing was measured, compiled or compared
     """

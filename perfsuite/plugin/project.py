@@ -1,7 +1,10 @@
 """Where the project and the shipped suite are, and the ids that follow from that."""
 
 import functools
+import importlib.util
 import os
+import sys
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -32,6 +35,8 @@ def is_shipped(path: Path) -> bool:
 class Project:
     def __init__(self, config: pytest.Config) -> None:
         self.root = _find_root(config)
+        self._import_path = [Path(entry).absolute() for entry in sys.path]
+        self._sources: dict[str, list[Path]] = {}
 
     def module(self, path: Path) -> str:
         if is_shipped(path):
@@ -47,8 +52,27 @@ class Project:
 
     def sources(self, module: str) -> list[Path]:
         """Return the files that a module's name could stand for, and that exist."""
-        candidates = (folder / f"{module}.py" for folder in (self.root, suite_folder()))
-        return [path for path in candidates if path.is_file()]
+        if module not in self._sources:
+            folders = (self.root, *self._suites, *self._import_path, *_installed_under(module))
+            paths = dict.fromkeys(folder / f"{module}.py" for folder in folders)
+            found = (path for path in paths if os.path.isfile(path) and self.module(path) == module)
+            self._sources[module] = list({path.resolve(): path for path in found}.values())
+        return self._sources[module]
+
+    @functools.cached_property
+    def _suites(self) -> list[Path]:
+        """The shipped suite's folder, and those of the project's copies of it."""
+        markers = (self.root.glob("*/" * depth + _SUITE_MARKER) for depth in (1, 2, 3))
+        return [suite_folder(), *(marker.parent for found in markers for marker in found)]
+
+
+def _installed_under(module: str) -> list[Path]:
+    """Find the folder that holds a module's top package, which an editable install hides."""
+    package = module.partition("/")[0]
+    with suppress(ImportError, ValueError):
+        if package.isidentifier() and (spec := importlib.util.find_spec(package)):  # no import
+            return [Path(folder).parent for folder in spec.submodule_search_locations or ()]
+    return []
 
 
 def name_in_module(node: pytest.Item | pytest.Collector) -> str:

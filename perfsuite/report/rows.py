@@ -1,7 +1,7 @@
 """The figures that every format shows for a case, and the JSON report that lists them."""
 
 import json
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 
 import msgspec
 
@@ -99,12 +99,17 @@ def row_for(case: Case) -> Row:
 
 def json_report(run: Run) -> str:
     report = {
-        "cases": [asdict(row_for(case)) for case in run.cases],
+        "cases": [vars(row_for(case)) for case in run.cases],
         "tests": msgspec.to_builtins(run.mishaps),
         "errors": run.errors,
         "exit_status": int(exit_status(run)),
     }
-    return json.dumps(report, indent=2, allow_nan=False) + "\n"
+    return as_json(report)
+
+
+def as_json(report: object) -> str:
+    # The standard library escapes all but ASCII, which suits any console, but it indents slowly.
+    return msgspec.json.format(json.dumps(report, allow_nan=False), indent=2) + "\n"
 
 
 def _quotient(amount: float, divisor: float | None) -> float | None:

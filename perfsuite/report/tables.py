@@ -16,7 +16,7 @@ _LEFT_ALIGNED = ("case", "bound", "limit", "uses", "verdict")
 _MOST_LESSER_CHANGES = 3
 
 
-def tables(cases: Sequence[Case]) -> Iterator[list[Line]]:
+def tables(cases: Sequence[Case], *, mark_unchecked: bool = True) -> Iterator[list[Line]]:
     by_device: dict[str, list[Case]] = defaultdict(list)
     for case in cases:
         by_device[case.record.device].append(case)
@@ -29,7 +29,7 @@ def tables(cases: Sequence[Case]) -> Iterator[list[Line]]:
         versions = {pair: None for case in group for pair in case.record.versions.items()}
         listed = ", ".join(map(" ".join, sorted(versions)))
         headings = _TIMING if isinstance(group[0].record, Record) else _CODE
-        texts = _aligned([headings, *map(_cells, group)])
+        texts = _aligned([headings, *(_cells(case, mark_unchecked) for case in group)])
         colours = [None, *map(colour_of, group)]
         yield [Line(f"{device} ({listed})" if listed else device), *map(Line, texts, colours)]
 
@@ -45,13 +45,13 @@ def _aligned(rows: Sequence[Sequence[str]]) -> Iterator[str]:
         yield "  ".join(cells).rstrip()
 
 
-def _cells(case: Case) -> tuple[str, ...]:
+def _cells(case: Case, mark_unchecked: bool) -> tuple[str, ...]:
     record = case.record
     states = {"recorded": case.recorded, "waived": case.waived, "not gating": case.only_informs}
     labels = [label for label, true in states.items() if true]
     if isinstance(record, Record):
         figures = _timing_figures(case)
-        labels += _timing_labels(record)
+        labels += _timing_labels(record, mark_unchecked)
     else:
         figures = _code_figures(record)
         labels += _code_labels(case, record)
@@ -76,10 +76,10 @@ def _timing_figures(case: Case) -> tuple[str, ...]:
     )
 
 
-def _timing_labels(record: Record) -> list[str]:
+def _timing_labels(record: Record, mark_unchecked: bool) -> list[str]:
     method, spilled = record.method, record.facts.spill_bytes
     applies = {
-        "unchecked": not record.checked,
+        "unchecked": mark_unchecked and not record.checked,
         f"{method.timer} timer": method.timer != "device",
         "warm": method.cache == "warm" and method.timer != "host",
         "sustained": method.sustained and method.timer != "host",

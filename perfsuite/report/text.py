@@ -1,7 +1,7 @@
 """The report for a terminal: one row a case, then what needs attention."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import get_args
 
 from perfsuite.core.gate import Case
@@ -10,21 +10,20 @@ from perfsuite.core.runs import Run
 from perfsuite.core.units import counted
 from perfsuite.core.verdicts import Verdict
 from perfsuite.report.failures import cause_lines, headline
-from perfsuite.report.lines import Line, colour_of
+from perfsuite.report.lines import Line, colour_of, joined
 from perfsuite.report.tables import tables
 
 _MOST_LISTED = 10
 
 
 def text_report(run: Run) -> list[Line]:
-    sections = [*tables(run.cases), *map(list, (_findings(run), _skips(run), _conclusion(run)))]
-    lines = [line for section in sections if section for line in (Line(), *section)]
-    return [Line(_printable(line.text), line.colour) for line in lines[1:]]
+    return joined(*tables(run.cases), *map(list, (_findings(run), _skips(run), _conclusion(run))))
 
 
-def _printable(text: str) -> str:
-    """Keep names from files and tests from sending the terminal control codes."""
-    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+def tally(cases: Sequence[Case]) -> str:
+    verdicts = Counter(case.judgement.verdict for case in cases)
+    counts = (f"{verdicts[name]} {name}" for name in get_args(Verdict) if verdicts[name])
+    return f"{counted(len(cases), 'case')}: {', '.join(counts)}."
 
 
 def _findings(run: Run) -> Iterator[Line]:
@@ -102,14 +101,12 @@ def _conclusion(run: Run) -> Iterator[Line]:
     yield from (Line(f"Error: {error}", "red") for error in run.errors)
     if run.interrupted:
         yield Line("The run was interrupted, so some cases were not measured.", "yellow")
-    verdicts = Counter(case.judgement.verdict for case in run.cases)
     if not any(record.rounds for record in _timings(run)):
         why = ": no GPU was found" if run.lacked_gpu else ""
         yield Line(f"Nothing was timed{why}.", "yellow" if why or not run.cases else None)
     elif run.lacked_gpu:
         yield Line("No GPU was found, so nothing was timed on one.", "yellow")
-    if verdicts:
-        counts = (f"{verdicts[name]} {name}" for name in get_args(Verdict) if verdicts[name])
-        yield Line(f"{counted(len(run.cases), 'case')}: {', '.join(counts)}.")
+    if run.cases:
+        yield Line(tally(run.cases))
     if run.strict_failure:
         yield Line(f"The run fails under --perf-strict: {run.strict_failure}.", "red")

@@ -1,9 +1,9 @@
 """A folder of baselines: `<device or target>/<module>.json`, each holding one module's cases."""
 
-import re
-from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import filelock
 
@@ -12,9 +12,14 @@ from perfsuite.core.errors import FileError
 from perfsuite.core.gate import Case
 from perfsuite.core.plain import Plain
 from perfsuite.core.records import CodeRecord
-from perfsuite.store.documents import Format, read_json, unreadable
+from perfsuite.store.documents import Format, convert
+from perfsuite.store.folders import json_files
+from perfsuite.store.parsing import read_json, unreadable
+from perfsuite.store.places import Place, is_target, module_of, out_of_place
+from perfsuite.store.writing import remove_drafts, replace_files
 
-_TIMINGS = Format("perfsuite-baselines", 1)
+# Version 2 only added optional fields, so version 1 reads as it is.
+_TIMINGS = Format("perfsuite-baselines", 2)
 _CODE = Format("perfsuite-code-baselines", 1)
 _LOCK_WAIT_S = 60
 
@@ -22,12 +27,8 @@ _LOCK_WAIT_S = 60
 Entry = Baseline | CodeBaseline
 
 
-class _TimingFile(Plain, frozen=True):
-    cases: dict[str, Baseline]
-
-
-class _CodeFile(Plain, frozen=True):
-    cases: dict[str, CodeBaseline]
+class _File(Plain, frozen=True):
+    cases: dict[str, Any]
 
 
 class BaselineFolder:
@@ -42,7 +43,7 @@ class BaselineFolder:
 
     def modules(self, device: str) -> list[str]:
         folder = self.root / device
-        paths = folder.rglob("*.json")
+        paths = json_files(folder) if folder.is_dir() else []
         return sorted(path.relative_to(folder).as_posix().removesuffix(".json") for path in paths)
 
     def entries(self, device: str, module: str) -> Mapping[str, Entry]:
@@ -52,31 +53,95 @@ class BaselineFolder:
             self._files[path] = _read(path, device)
         return self._files[path]
 
+    def places(self) -> list[Place]:
+        """List every entry, on every device and target."""
+        devices = sorted(path.name for path in self.root.glob("[!.]*") if path.is_dir())
+        found = [
+            Place(device, module, case_id)
+            for device in devices
+            for module in self.modules(device)
+            for case_id in self.entries(device, module)
+        ]
+        for device, module, case_id in found:
+            if module_of(case_id) != module:
+                raise out_of_place(self.path(device, module), case_id)
+        return found
+
     def record(self, cases: Iterable[Case], *, shipped: bool = False) -> None:
         """Make baselines of these cases, leaving every other entry as it is."""
-        by_file: dict[tuple[Path, str], list[Case]] = defaultdict(list)
-        for case in cases:
-            device = case.record.device
-            by_file[self.path(device, case.record.module), device].append(case)
-        if not by_file:
+        by_place = [(Place(c.record.device, c.record.module, c.record.id), c) for c in cases]
+        with self._editing(place for place, _ in by_place) as files:
+            for (device, module, case_id), case in by_place:
+                entries = files[device, module]
+                entries[case_id] = _entry(case, entries.get(case_id), shipped)
+
+    def remove(self, places: Iterable[Place]) -> None:
+        """Remove these entries, and the files and folders that they leave empty."""
+        places = list(places)
+        with self._editing(places) as files:
+            for device, module, case_id in places:
+                files[device, module].pop(case_id, None)
+
+    @contextmanager
+    def _editing(
+        self, places: Iterable[Place]
+    ) -> Iterator[dict[tuple[str, str], dict[str, Entry]]]:
+        """Lend the entries of the files of `places`, and then write those that changed."""
+        paths = {(device, module): self.path(device, module) for device, module, _ in places}
+        if not paths:
+            yield {}
             return
         try:
             self.root.mkdir(parents=True, exist_ok=True)
             with filelock.FileLock(self.root / ".perfsuite.lock", timeout=_LOCK_WAIT_S):
                 # Read afresh, to keep what another run wrote meanwhile, and read all before
                 # writing any, so that a bad file changes nothing.
-                files = {key: dict(_read(*key)) for key in by_file}
-                for (path, device), entries in files.items():
-                    for case in by_file[path, device]:
-                        entries[case.record.id] = _entry(case, entries.get(case.record.id), shipped)
-                    (_CODE if _is_target(device) else _TIMINGS).write(path, {"cases": entries})
+                before = {key: _read(path, key[0]) for key, path in paths.items()}
+                after = {key: dict(entries) for key, entries in before.items()}
+                yield after
+                for folder in {path.parent for path in paths.values()}:
+                    remove_drafts(folder)
+                self._write({key: after[key] for key in paths if after[key] != before[key]})
         except OSError as error:
             cause = str(error.strerror or "another update holds its lock").lower()
             raise FileError(f"Cannot write baselines in {self.root}: {cause}.") from None
 
+    def _write(self, files: Mapping[tuple[str, str], Mapping[str, Entry]]) -> None:
+        replace_files(
+            {
+                self.path(device, module): _format(device).encode({"cases": entries})
+                for (device, module), entries in files.items()
+                if entries
+            }
+        )
+        for path in (self.path(*key) for key, entries in files.items() if not entries):
+            path.unlink()
+            with suppress(OSError):  # raised by the first folder that holds something else
+                for folder in path.relative_to(self.root).parents[:-1]:
+                    (self.root / folder).rmdir()
 
-def _is_target(device: str) -> bool:
-    return re.fullmatch(r"sm_\d+", device) is not None
+
+def recognises(document: Any) -> bool:
+    return _TIMINGS.recognises(document) or _CODE.recognises(document)
+
+
+def placed_entries(document: Any, path: Path) -> dict[Place, Entry]:
+    """Return the entries of a file that was found by itself. Only its path names its device."""
+    placed = {}
+    parts = (path.parent.resolve() / path.name.removesuffix(".json")).parts[1:]
+    for case_id, entry in _decode(document, path, _CODE.recognises(document)).items():
+        module = module_of(case_id)
+        depth = module.count("/") + 1
+        device = parts[-depth - 1] if depth < len(parts) else ""
+        in_place = device and "/".join(parts[-depth:]) == module
+        if not in_place or is_target(device) != isinstance(entry, CodeBaseline):
+            raise out_of_place(path, case_id)
+        placed[Place(device, module, case_id)] = entry
+    return placed
+
+
+def _format(device: str) -> Format:
+    return _CODE if is_target(device) else _TIMINGS
 
 
 def _entry(case: Case, old: Entry | None, shipped: bool) -> Entry:
@@ -96,6 +161,10 @@ def _read(path: Path, device: str) -> Mapping[str, Entry]:
         return {}
     except OSError as error:
         raise unreadable(path, str(error.strerror).lower()) from None
-    if _is_target(device):
-        return _CODE.decode(read_json(path), _CodeFile, path).cases
-    return _TIMINGS.decode(read_json(path), _TimingFile, path).cases
+    return _decode(read_json(path), path, is_target(device))
+
+
+def _decode(document: Any, path: Path, compiled: bool) -> dict[str, Entry]:
+    cases = (_CODE if compiled else _TIMINGS).decode(document, _File, path).cases
+    schema: type[Entry] = CodeBaseline if compiled else Baseline
+    return {key: convert(fields, schema, path, within=key) for key, fields in cases.items()}

@@ -1,30 +1,41 @@
-"""Reading and writing versioned JSON documents."""
+"""Versioned JSON documents: checking one that was read, and laying one out."""
 
 import json
-import math
-import os
 import re
-import uuid
-from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple, NoReturn, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
-from perfsuite.core.errors import FileError
+from perfsuite.store.parsing import unreadable
 
 _T = TypeVar("_T")
-_LARGEST_BYTES = 256_000_000
 _LINE_WIDTH = 160
+
+# msgspec's complaints, as patterns, and the same in plain words. The first that matches is used.
+_PLAIN_WORDS = (
+    (r"Expected float > 0.0( at .*(_us|median)(\[[\d.]+\])?)", r"a time is zero or negative\1"),
+    (r"Expected float > 0.0(.*)", r"a number is zero or negative\1"),
+    (r"Expected int >= 0(.*)", r"a count is negative\1"),
+    (r"Expected float <= \S+(.*)", r"a time is too long to be true\1"),
+    (r"Expected array of length >= 2(.*)", r"there are fewer than 2 rounds\1"),
+    (r"Object missing required field (\S+)(.*)", r"the field \1 is missing\2"),
+    (r"Object contains unknown field (.*)", r"there is an unknown field \1"),
+    (r"Invalid (?:enum )?value (.*)", r"there is an unknown value \1"),
+    (r"Expected (.*), got (\w+)(.*)", r"there is \2 in place of \1\3"),
+)
 
 
 class Format(NamedTuple):
     name: str
     version: int  # raise it with any change to what is written, and migrate the older ones
 
+    def recognises(self, document: Any) -> bool:
+        return isinstance(document, dict) and document.get("format") == self.name
+
     def decode(self, document: Any, schema: type[_T], path: Path) -> _T:
         """Check a document's format, and the rest of it against `schema`."""
-        if not isinstance(document, dict) or document.get("format") != self.name:
+        if not self.recognises(document):
             raise unreadable(path, f"it is not a {self.name} file")
         version = document.get("version")
         if type(version) is not int or version < 1:
@@ -40,94 +51,26 @@ class Format(NamedTuple):
         }
         return convert(content, schema, path)
 
-    def write(self, path: Path, content: object) -> None:
+    def encode(self, content: object) -> str:
         fields = msgspec.to_builtins(content, order="sorted", str_keys=True)
-        write_text(path, _lay_out({"format": self.name, "version": self.version, **fields}) + "\n")
+        return _lay_out({"format": self.name, "version": self.version, **fields}) + "\n"
 
 
-def unreadable(path: Path, cause: str) -> FileError:
-    return FileError(f"Cannot read {path}: {cause}.")
-
-
-def convert(content: object, schema: type[_T], path: Path) -> _T:
+def convert(content: object, schema: type[_T], path: Path, *, within: str = "") -> _T:
+    """Check `content` against `schema`. `within` names it, where it is only a part of its file."""
     try:
         return msgspec.convert(content, schema, str_keys=True)
     except msgspec.ValidationError as error:
-        raise unreadable(path, str(error).replace("`", "").rstrip(".")) from None
+        cause = _in_plain_words(str(error))
+        raise unreadable(path, f"in {within}, {cause}" if within else cause) from None
 
 
-def read_json(path: Path) -> Any:
-    """Parse JSON in UTF-8, -16 or -32, with or without a byte-order mark."""
-    try:
-        with path.open("rb") as file:
-            data = b"" if path.stat().st_size > _LARGEST_BYTES else file.read(_LARGEST_BYTES)
-            if file.read(1):
-                raise unreadable(path, f"it is larger than {_LARGEST_BYTES // 10**6} MB")
-        text = data.decode(json.detect_encoding(data))
-    except OSError as error:
-        raise unreadable(path, str(error.strerror).lower()) from None
-    except UnicodeDecodeError:
-        raise unreadable(path, "it is not UTF-8 or UTF-16 text") from None
-    if not text.strip():
-        raise unreadable(path, "it is empty")
-    try:
-        return json.loads(
-            text, parse_constant=_not_finite, parse_float=_finite, object_pairs_hook=_unique_keys
-        )
-    except json.JSONDecodeError as error:
-        if re.search(r"^(<{7}|>{7})", text, re.MULTILINE):
-            raise unreadable(path, "it has merge-conflict markers") from None
-        cause = f"it is cut short or not JSON (line {error.lineno}, column {error.colno})"
-        raise unreadable(path, cause) from None
-    except RecursionError:
-        raise unreadable(path, "it is nested too deeply") from None
-    except ValueError as error:
-        raise unreadable(path, str(error)) from None
-
-
-def write_text(path: Path, text: str) -> None:
-    """Replace a file in one step, so that a crash or a full disk leaves the old one whole."""
-    data = text.encode("utf-8", "backslashreplace")
-    try:
-        if path.exists() and not path.is_file():  # such as /dev/stdout, which must stay what it is
-            path.write_bytes(data)
-            return
-        _replace(path.resolve(), data)
-    except OSError as error:
-        raise FileError(f"Cannot write {path}: {str(error.strerror).lower()}.") from None
-
-
-def _replace(path: Path, data: bytes) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
-    try:
-        with draft.open("xb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        with suppress(FileNotFoundError):
-            draft.chmod(path.stat().st_mode)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
-
-
-def _not_finite(token: str) -> NoReturn:
-    raise ValueError(f"it holds {token}, which is not a finite number")
-
-
-def _finite(token: str) -> float:
-    number = float(token)
-    return number if math.isfinite(number) else _not_finite(token)
-
-
-def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    fields: dict[str, Any] = {}
-    for key, value in pairs:
-        if key in fields:  # a bad merge; keeping the last one would lose the other
-            raise ValueError(f"it has {key!r} twice")
-        fields[key] = value
-    return fields
+def _in_plain_words(complaint: str) -> str:
+    text = complaint.replace("`", "").replace(" - at $.", " at ").rstrip(".")
+    for pattern, plain in _PLAIN_WORDS:
+        if found := re.fullmatch(pattern, text):
+            return found.expand(plain)
+    return text[:1].lower() + text[1:]
 
 
 def _lay_out(value: Any, indent: str = "") -> str:

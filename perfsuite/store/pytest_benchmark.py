@@ -43,6 +43,7 @@ class _Cpu(msgspec.Struct):
 
 class _Machine(msgspec.Struct):
     cpu: _Cpu = msgspec.field(default_factory=_Cpu)
+    python_version: str = ""
 
 
 class _File(msgspec.Struct):
@@ -57,11 +58,12 @@ def recognises(document: Any) -> bool:
 
 def to_run(document: Any, path: Path) -> Run:
     file = convert(document, _File, path)
-    cpu = model_key(file.machine_info.cpu.brand_raw)
-    return Run(tuple(_case(row, cpu) for row in file.benchmarks), started=file.datetime)
+    cases = (_case(row, file.machine_info) for row in file.benchmarks)
+    return Run(tuple(cases), started=file.datetime)
 
 
-def _case(row: _Benchmark, cpu: str) -> Case:
+def _case(row: _Benchmark, machine: _Machine) -> Case:
+    cpu = model_key(machine.cpu.brand_raw)
     module, _, test = row.fullname.partition("::")
     origin = row.extra_info.perfsuite or _Ours(module.removesuffix(".py"), test, None, cpu, "host")
     record = Record(
@@ -72,6 +74,7 @@ def _case(row: _Benchmark, cpu: str) -> Case:
         card="unknown",
         method=Method(origin.timer, "warm", sustained=True, move=False),
         inputs="",
+        versions={"python": machine.python_version} if machine.python_version else {},
         # Samples from one process are not independent evidence, so the whole file is one round.
         rounds=(Round(row.stats.median * 1e6),),
     )

@@ -31,7 +31,7 @@ def file(tmp_path):
 
 def test_a_file_is_versioned_and_sorted(file):
     document = json.loads(file.read_bytes())
-    assert (document["format"], document["version"]) == ("perfsuite-baselines", 1)
+    assert (document["format"], document["version"]) == ("perfsuite-baselines", 2)
     assert list(document["cases"]) == ["m::test_a", "m::test_b[µ]"]
 
 
@@ -92,10 +92,19 @@ def test_a_file_reads_the_same_however_it_was_saved(file, tmp_path, encoding):
         (lambda text: f"<<<<<<< ours\n{text}", "merge-conflict markers"),
         (lambda text: text.replace('"rounds_us": [', '"rounds_us": [NaN, '), "holds NaN"),
         (lambda text: text.replace('"rounds_us": [', '"rounds_us": [1e999, '), "holds 1e999"),
-        (lambda text: text.replace('"rounds_us": [', '"rounds_us": [-1, '), "> 0"),
-        (lambda text: text.replace('"version": 1', '"version": 2'), "upgrade perfsuite"),
+        (
+            lambda text: text.replace('"rounds_us": [', '"rounds_us": [-1, '),
+            "a time is zero or negative",
+        ),
+        (lambda text: text.replace('"version": 2', '"version": 99'), "upgrade perfsuite"),
         (lambda text: text.replace("test_b[µ]", "test_a"), "'m::test_a' twice"),
         (lambda text: text.replace('"inputs"', '"imputs"'), "unknown field imputs"),
+        (lambda text: text.replace('"inputs": "float32[8]",', ""), "m::test_a, the field inputs"),
+        (lambda text: text.replace('"float32[8]"', "8"), "int in place of str at inputs"),
+        (lambda text: text.replace("::test_b[µ]", r"\u003a:test_a"), "'m::test_a' twice"),
+        (lambda text: "version https://git-lfs.github.com/spec/v1", "Git LFS pointer"),
+        (lambda text: "[" * 101 + "]" * 101, "past 100 levels"),
+        (lambda text: "[" * 100 + "]" * 100, "not a perfsuite-baselines file"),
         (lambda text: "[]", "not a perfsuite-baselines file"),
         (lambda text: "[" * 10**6, "nested too deeply"),
     ],
@@ -108,6 +117,26 @@ def test_a_damaged_file_is_an_error_and_is_not_overwritten(file, tmp_path, damag
             action(tmp_path)
         assert str(file) in str(error.value)
     assert file.read_text("utf-8") == damaged
+
+
+def test_a_huge_file_is_refused_unread(file, tmp_path):
+    os.truncate(file, 2**40)  # sparse, and far more than could be read
+    with pytest.raises(FileError, match="larger than 256 MB"):
+        entries(tmp_path)
+
+
+@pytest.mark.parametrize("name", ["[" * 200, '"' + "{" * 200, "\\", '\\"[' * 200])
+def test_brackets_in_a_name_are_not_nesting(tmp_path, name):
+    BaselineFolder(tmp_path).record([case(name=name), case(name=name + "[" * 200)])
+    assert f"m::test_it::{name}" in entries(tmp_path)
+
+
+def test_files_of_version_1_read_as_they_did(file, tmp_path):
+    run, before = Run((case(),)), entries(tmp_path)
+    write_run(tmp_path / "run.json", run)
+    for path in (file, tmp_path / "run.json"):
+        path.write_bytes(path.read_bytes().replace(b'"version": 2', b'"version": 1'))
+    assert (entries(tmp_path), read_run(tmp_path / "run.json")) == (before, run)
 
 
 def test_a_broken_link_is_not_a_missing_baseline(file, tmp_path):

@@ -1,0 +1,68 @@
+"""`perfsuite compare`."""
+
+import gc
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import click
+
+from perfsuite.cli.console import check_output, format_option, output_option, plain_errors, show
+from perfsuite.core import comparison
+from perfsuite.core.gate import Policy
+from perfsuite.core.units import parse_tolerance
+from perfsuite.report.comparison import comparison_json, comparison_text
+from perfsuite.store.sides import files_of, read_side
+
+
+@click.command()
+@click.argument("old", type=click.Path(path_type=Path))
+@click.argument("new", type=click.Path(path_type=Path))
+@format_option
+@output_option
+@click.option(
+    "--perf-tolerance",
+    "tolerance",
+    metavar="PERCENT",
+    help="The slowdown to allow, such as 2% (default: by timer).",
+)
+@click.option(
+    "--perf-strict",
+    "strict",
+    is_flag=True,
+    help="Also fail on inconclusive cases, and on those that only one side has.",
+)
+@click.option("--across-devices", is_flag=True, help="Compare times from different device models.")
+def compare(
+    old: Path,
+    new: Path,
+    form: str,
+    output: Path | None,
+    tolerance: str | None,
+    strict: bool,
+    across_devices: bool,
+) -> None:
+    """Judge NEW against OLD, by the rule that a run uses.
+
+    Each is a run file, a pytest-benchmark file, a folder of repeats of either, or baselines: their
+    folder, one device's subfolder, or one file in it.
+    """
+    with plain_errors(), _without_garbage_collection():
+        policy = Policy(None if tolerance is None else parse_tolerance(tolerance), strict)
+        check_output(output, (*files_of(old), *files_of(new)))
+        found = comparison.compare(
+            read_side(old), read_side(new), policy, across_devices=across_devices
+        )
+        show(comparison_json(found) if form == "json" else comparison_text(found), output)
+    sys.exit(found.exit_status)
+
+
+@contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """Large runs are millions of objects with no cycles, which the collector would keep walking."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()

@@ -1,0 +1,60 @@
+"""What the commands share: their output, and how they end on bad input or Ctrl-C."""
+
+import io
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import click
+
+from perfsuite.core.errors import InputError
+from perfsuite.core.runs import ExitStatus
+from perfsuite.report.lines import Line, printable
+from perfsuite.store.writing import write_text
+
+format_option = click.option(
+    "--format", "form", type=click.Choice(["text", "json"]), default="text", show_default=True
+)
+output_option = click.option(
+    "-o", "--output", type=click.Path(path_type=Path), help="Write to this file."
+)
+baselines_option = click.option(
+    "--perf-baselines",
+    "baselines",
+    metavar="DIR",
+    help="The folder of baselines (default: the one that pytest would use here).",
+)
+
+
+@contextmanager
+def plain_errors() -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        click.echo(f"Error: {printable(str(error))}", err=True)
+        sys.exit(ExitStatus.BAD_INPUT)
+    except KeyboardInterrupt:  # click would exit 1, which means a regression
+        click.echo("Interrupted.", err=True)
+        sys.exit(ExitStatus.UNDECIDED)
+
+
+def show(report: str | Iterable[Line], output: Path | None = None) -> None:
+    if not isinstance(report, str):
+        report = "".join(
+            f"{click.style(text, fg=colour) if colour and not output else text}\n"
+            for text, colour in report
+        )
+    if output:
+        write_text(output, report)
+        return
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    click.echo(report, nl=False)
+
+
+def check_output(output: Path | None, inputs: Iterable[Path]) -> None:
+    if output and output.exists():
+        for path in inputs:
+            if path.exists() and output.samefile(path):
+                raise InputError(f"The report would overwrite its own input, {path}.")

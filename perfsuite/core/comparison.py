@@ -1,0 +1,145 @@
+"""What changed from OLD to NEW."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from perfsuite.core.errors import InputError
+from perfsuite.core.gate import Case, Policy
+from perfsuite.core.mishaps import possible_tests
+from perfsuite.core.pairing import pair, timer_of
+from perfsuite.core.pairs import judge_addition, judge_pair
+from perfsuite.core.records import CodeRecord, Record
+from perfsuite.core.runs import ExitStatus, Mishap, Run, exit_status
+from perfsuite.core.sides import Key, Side
+
+
+class Versions(NamedTuple):
+    old: list[str]
+    new: list[str]
+
+
+@dataclass(frozen=True)
+class Comparison:
+    old: Side
+    new: Side
+    strict: bool
+    cases: Mapping[Key, Case]  # all of NEW's
+    only_old: Sequence[Key]
+    only_new: Sequence[Key]
+    lost: Mapping[Key, Mishap]  # those only in OLD whose tests failed or were skipped in NEW
+    across: Mapping[Key, Sequence[Key]]  # those only in NEW that OLD has on another model
+    one_round: frozenset[Key]
+    versions: Mapping[str, Versions]
+
+    @property
+    def compared(self) -> int:
+        return len(self.cases) - len(self.only_new)
+
+    @property
+    def exit_status(self) -> ExitStatus:
+        new = self.new
+        run = Run(tuple(self.cases.values()), new.mishaps, new.errors, interrupted=new.interrupted)
+        status = exit_status(run)
+        if status == ExitStatus.BAD_INPUT:
+            return status
+        # An interrupted run lacks cases for that reason alone.
+        if self.lost or (self.strict and self.only_old and not new.interrupted):
+            return ExitStatus.FAILED
+        return status if self.compared or status == ExitStatus.FAILED else ExitStatus.UNDECIDED
+
+
+def compare(old: Side, new: Side, policy: Policy, *, across_devices: bool = False) -> Comparison:
+    old_of, across = pair(old, new, across_devices=across_devices)
+    cases, one_round = {}, set()
+    versions: dict[str, set[tuple[str, str]]] = defaultdict(set)
+    for key, after in new.cases.items():
+        if key not in old_of:
+            cases[key] = judge_addition(after, policy)
+            continue
+        before = old.cases[old_of[key]]
+        if type(before[0].record) is not type(after[0].record):
+            raise InputError(
+                f"{key.id} on {key.device} is a timing on one side and code on the other."
+            )
+        if key in new.unstated:
+            after = _measured_like(after, before[0])
+        elif old_of[key] in old.unstated:
+            before = _measured_like(before, after[0])
+        cases[key], too_few = judge_pair(before, after, policy)
+        if too_few:
+            one_round.add(key)
+        for name, was, now in _version_changes(before, cases[key]):
+            versions[name].add((was, now))
+    paired = set(old_of.values())
+    only_old = [key for key in old.cases if key not in paired]
+    return Comparison(
+        old,
+        new,
+        policy.strict,
+        cases,
+        only_old,
+        only_new=[key for key in new.cases if key not in old_of],
+        lost=_lost(old, new, only_old),
+        across=across,
+        one_round=frozenset(one_round),
+        versions={
+            name: Versions(*(sorted(set(side)) for side in zip(*changes, strict=True)))
+            for name, changes in sorted(versions.items())
+        },
+    )
+
+
+def _measured_like(cases: Sequence[Case], other: Case) -> list[Case]:
+    """Take what pytest-benchmark's file does not state from the other side. It has the timer."""
+    assert isinstance(other.record, Record)
+    found = []
+    for case in cases:
+        assert isinstance(case.record, Record)
+        method = replace(other.record.method, timer=case.record.method.timer)
+        record = replace(case.record, method=method, inputs=other.record.inputs)
+        found.append(replace(case, record=record))
+    return found
+
+
+def _version_changes(old: Sequence[Case], new: Case) -> Iterator[tuple[str, str, str]]:
+    record, nearest = new.record, new.judgement.other_compiler
+    olds = [case.record for case in old]
+    if isinstance(record, CodeRecord):
+        compiler = nearest or record.compiler
+        olds = [one for one in olds if isinstance(one, CodeRecord) and one.compiler == compiler]
+        if nearest and not (record.versions and olds[0].versions):  # a baseline has no more
+            tool, _, version = record.compiler.partition(" ")
+            yield tool, nearest.removeprefix(f"{tool} "), version
+    else:
+        olds = [one for one in olds if isinstance(one, Record) and one.card == record.card] or olds
+    for one in olds:
+        for name, version in record.versions.items():
+            if one.versions.get(name, version) != version:
+                yield name, one.versions[name], version
+
+
+def _lost(old: Side, new: Side, only_old: Sequence[Key]) -> dict[Key, Mishap]:
+    # A test that was skipped in one run and failed in another counts as failed.
+    mishaps = {one.test: one for one in sorted(new.mishaps, key=lambda m: m.outcome == "failed")}
+    ran_on = {_hardware(new, key) for key in new.cases}
+    lost = {}
+    for key in only_old:
+        kind, model = _hardware(old, key)
+        # Baselines hold several models, and a run on one says nothing of the others.
+        if model and (kind, model) not in ran_on and any(kind == other for other, _ in ran_on):
+            continue
+        if test := next((test for test in possible_tests(key.id) if test in mishaps), None):
+            lost[key] = mishaps[test]
+    return lost
+
+
+def _hardware(side: Side, key: Key) -> tuple[str, str | None]:
+    timer = timer_of(side, key)
+    if timer is None:
+        return "compiler", None
+    gpu, _, cpu = key.device.partition("+")
+    return "cpu" if timer == "host" and not cpu else "gpu", gpu

@@ -1,0 +1,70 @@
+"""What `accept` and `prune` did to the baselines."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from perfsuite.core.acceptance import Acceptance
+from perfsuite.core.gate import Case
+from perfsuite.core.mishaps import id_of_test
+from perfsuite.core.units import counted
+from perfsuite.report.failures import cause_lines, headline
+from perfsuite.report.lines import Line, colour_of, joined
+from perfsuite.store.places import Place
+
+
+def acceptance_text(acceptance: Acceptance, folder: Path) -> list[Line]:
+    return joined(
+        [line for case in acceptance.recorded for line in _recorded(case)],
+        list(_refusals(acceptance)),
+        list(_conclusion(acceptance, folder)),
+    )
+
+
+def pruning_text(
+    orphans: Sequence[Place], total: int, folder: Path, *, dry_run: bool
+) -> list[Line]:
+    verb = "Would remove" if dry_run else "Removed"
+    if orphans:
+        summary = f"{verb} {len(orphans)} of {counted(total, 'baseline')} in {folder}"
+    else:
+        summary = f"Nothing to remove from {counted(total, 'baseline')} in {folder}"
+    return joined([Line(f"{verb} {one.id} on {one.device}") for one in orphans], [Line(summary)])
+
+
+def _recorded(case: Case) -> Iterator[Line]:
+    record, judgement = case.record, case.judgement
+    why = judgement.reason
+    if judgement.verdict == "same":
+        why = "is unchanged, on a card or compiler that its baseline lacked"
+    yield Line(f"Recorded {record.id} on {record.device}, which {why}")
+    if judgement.verdict in ("slower", "faster"):
+        yield from map(Line, cause_lines(case))
+
+
+def _refusals(acceptance: Acceptance) -> Iterator[Line]:
+    refused = acceptance.refused
+    failures = {one.test: one.reason for one in acceptance.run.mishaps if one.outcome == "failed"}
+    for case in refused:
+        if case.outcome == "passed":
+            why = f" ({failures[id_of_test(case)]})" if id_of_test(case) in failures else ""
+            yield Line(f"Refused: {case.record.id} is from a test that raised{why}", "red")
+            continue
+        kind = case.judgement.accepted_by
+        remedy = f"; --perf-update={kind} records it" if kind and case.body != "raised" else ""
+        yield Line(f"Refused: {headline(case)}{remedy}", colour_of(case))
+    said = {id_of_test(case) for case in refused if case.body == "raised"}
+    for test, reason in failures.items():
+        if test not in said:
+            yield Line(f"{test} failed: {reason}", "red")
+
+
+def _conclusion(acceptance: Acceptance, folder: Path) -> Iterator[Line]:
+    run, recorded, refused = acceptance.run, len(acceptance.recorded), len(acceptance.refused)
+    if run.interrupted:
+        yield Line("The run was interrupted, so some cases were not measured.", "yellow")
+    if not run.cases:
+        yield Line("The run has no cases, so nothing was recorded.", "yellow")
+        return
+    counts = f"{recorded} recorded, {refused} refused, {len(run.cases) - recorded - refused} left"
+    yield Line(f"{counted(len(run.cases), 'case')}: {counts} alone.")
+    yield Line(f"The baselines are in {folder}" if recorded else "No baseline was changed.")

@@ -1,0 +1,49 @@
+"""Reads one side of a comparison: a file or a folder, of runs or of baselines."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from perfsuite.core.runs import Run
+from perfsuite.core.sides import Side, side_of_baselines, side_of_runs
+from perfsuite.store import baselines, pytest_benchmark
+from perfsuite.store.folders import json_files
+from perfsuite.store.parsing import read_json, unreadable
+from perfsuite.store.runs import RUN
+
+
+def files_of(path: Path) -> list[Path]:
+    return json_files(path) if path.is_dir() else [path]
+
+
+def read_side(path: Path) -> Side:
+    runs: dict[Path, Run] = {}
+    benchmarks: dict[Path, Run] = {}
+    entries: dict[tuple[str, str], baselines.Entry] = {}
+    homes: dict[tuple[str, str], Path] = {}
+    baseline_files = []
+    for file in files_of(path):
+        document = read_json(file)
+        if RUN.recognises(document):
+            runs[file] = RUN.decode(document, Run, file)
+        elif pytest_benchmark.recognises(document):
+            benchmarks[file] = pytest_benchmark.to_run(document, file)
+        elif baselines.recognises(document):
+            baseline_files.append(file)
+            for (device, _, case_id), entry in baselines.placed_entries(document, file).items():
+                if (home := homes.setdefault((device, case_id), file)) != file:
+                    raise unreadable(path, f"both {home} and {file} hold {case_id} on {device}")
+                entries[device, case_id] = entry
+        else:
+            raise unreadable(file, "it is not a run, baseline or pytest-benchmark file")
+    _check_one_kind(path, [*runs, *benchmarks], baseline_files)
+    if baseline_files:
+        return side_of_baselines(entries)
+    return side_of_runs(runs.values(), benchmarks.values())
+
+
+def _check_one_kind(folder: Path, runs: Sequence[Path], baseline_files: Sequence[Path]) -> None:
+    if runs and baseline_files:
+        cause = f"it mixes runs, such as {runs[0]}, with baselines, such as {baseline_files[0]}"
+        raise unreadable(folder, cause)
+    if not runs and not baseline_files:
+        raise unreadable(folder, "it holds no .json file")
