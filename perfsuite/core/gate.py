@@ -6,10 +6,12 @@ from typing import Literal
 
 from msgspec.structs import replace
 
+from perfsuite.core import statistics
 from perfsuite.core.baselines import Baseline, CodeBaseline
 from perfsuite.core.code_verdicts import judge_code
 from perfsuite.core.plain import Plain
 from perfsuite.core.records import CodeRecord, Record
+from perfsuite.core.tolerances import asked_for
 from perfsuite.core.verdicts import ROUNDS_TO_CONFIRM, Judgement, UpdateKind, judge
 
 Outcome = Literal["passed", "failed", "skipped"]
@@ -52,8 +54,13 @@ def needs_more_rounds(
     judgement = _judge(record, baseline, policy)
     if judgement.verdict == "invalid" or record.disturbance:
         return False
-    # A baseline is reused for months, so it gets as many rounds as a suspect.
-    return not judgement.settled or (bool(policy.update) and len(record.rounds) < ROUNDS_TO_CONFIRM)
+    return not judgement.settled or (bool(policy.update) and not _fit_to_keep(record, policy))
+
+
+def _fit_to_keep(record: Record, policy: Policy) -> bool:
+    """A baseline's error, and that of its spread, is in every later verdict, so it takes more."""
+    precise = statistics.estimate(record.times_us).margin <= asked_for(record, policy.tolerance) / 2
+    return precise and len(record.rounds) >= ROUNDS_TO_CONFIRM
 
 
 def decide(

@@ -4,20 +4,24 @@ from perfsuite.core import machine, statistics
 from perfsuite.core.baselines import Baseline
 from perfsuite.core.records import Record
 
-DEFAULT_TOLERANCE = {"device": 0.02, "events": 0.05, "host": 0.25}
+_DEFAULTS = {"device": 0.02, "events": 0.05, "host": 0.25}
 # Noise may widen a tolerance this far, which in ratio is halfway to twice the time.
 WIDEST_FOR_NOISE = 0.4
 
-# A shared CPU holds one speed for many rounds, so its rounds say less than a card's.
-_SPREADS = {"device": 2, "events": 2, "host": 3}
+_SPREADS = 3
 _BETWEEN_CARDS = 0.05
+
+
+def asked_for(record: Record, of_run: float | None) -> float:
+    """A case's own tolerance comes before the run's, and that before its timer's default."""
+    return record.tolerance or of_run or _DEFAULTS[record.method.timer]
 
 
 def widened(tolerance: float, record: Record, baseline: Baseline) -> float:
     """Allow for the baseline's own noise, and then for this card's clock or its being unknown."""
     observations = baseline.observations_for(record.card)
     noise = max(statistics.spread(seen.rounds_us) for seen in observations)
-    tolerance = max(tolerance, min(noise * _SPREADS[record.method.timer], WIDEST_FOR_NOISE))
+    tolerance = max(tolerance, min(noise * _SPREADS, WIDEST_FOR_NOISE))
     if record.card in baseline.cards:
         return tolerance + machine.clock_allowance(record, observations[0])
     times = [statistics.estimate(seen.rounds_us).value for seen in observations]

@@ -11,7 +11,7 @@ from perfsuite.core.baselines import Baseline
 from perfsuite.core.causes import added_costs, causes
 from perfsuite.core.plain import Microseconds, Plain, Positive
 from perfsuite.core.records import KERNELS_VARY, Record
-from perfsuite.core.tolerances import DEFAULT_TOLERANCE, WIDEST_FOR_NOISE, widened
+from perfsuite.core.tolerances import WIDEST_FOR_NOISE, asked_for, widened
 from perfsuite.core.units import microseconds, percent
 
 Verdict = Literal["same", "faster", "slower", "invalid", "new", "inconclusive"]
@@ -42,10 +42,9 @@ class Judgement(Plain, frozen=True):
 
 
 def judge(record: Record, baseline: Baseline | None, tolerance: float | None = None) -> Judgement:
-    """Judge a record. Its own tolerance comes before `tolerance`, and that before the default."""
     if fault := _fault(record):
         return Judgement("invalid", f"is invalid: {fault}")
-    tolerance = record.tolerance or tolerance or DEFAULT_TOLERANCE[record.method.timer]
+    tolerance = asked_for(record, tolerance)
     changes = _key_changes(record, baseline) if baseline else []
     if baseline is None or changes:
         judgement = _judge_alone(record, changes, tolerance)

@@ -9,9 +9,11 @@ from perfsuite.core.records import CardState, Method, Record, Round
 METHOD = Method("device", "cold", sustained=False, move=True)
 
 
-def record(time_us=100.0, *, rounds=10, noise=0.002, seed=0, disturbance=None, **fields):
+def record(
+    time_us=100.0, *, rounds=10, noise=0.002, seed=0, disturbance=None, state=None, **fields
+):
     draw = random.Random(seed)
-    state = CardState(disturbance=disturbance)
+    state = state or CardState(disturbance=disturbance)
     times = [time_us * draw.lognormvariate(0, noise) for _ in range(rounds)]
     defaults = {
         "module": "m",

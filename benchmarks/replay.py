@@ -1,0 +1,93 @@
+"""False alarms and caught slowdowns, by replaying recorded rounds through the gate.
+
+python -m benchmarks.replay [FILE...]
+
+One run stands as the baseline and another as the check, so whatever differs between two processes
+or cards is kept. Rounds are drawn with replacement, for as long as the gate asks for more. A
+slowdown is planted by scaling them. Name some files to tune on, and the others to report on.
+"""
+
+import itertools
+import random
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from benchmarks.recorded_rounds import FOLDER, load
+from perfsuite.core import gate
+from perfsuite.core.baselines import Baseline, baseline_from
+from perfsuite.core.records import Record
+from perfsuite.core.verdicts import MOST_ROUNDS, ROUNDS_A_LOOK
+
+Cases = dict[str, Record]
+
+REPLAYS = 600
+SHORTEST_US = 20
+# Each slowdown, and the tolerance that it is looked for with.
+PLANTED = [(0.01, 0.005), (0.02, 0.01), (0.03, 0.02), (0.05, 0.02)]
+RECORDING = gate.Policy(update=frozenset({"new"}))
+
+
+def pairs(paths: Sequence[Path], *, same_card: bool) -> list[tuple[Cases, Cases]]:
+    runs = {path: load(path) for path in paths}
+    return [
+        (runs[old], runs[new])
+        for old, new in itertools.permutations(paths, 2)
+        if old.parent.parent == new.parent.parent and (old.parent == new.parent) == same_card
+    ]
+
+
+def measure(
+    source: Record, scale: float, old: Baseline | None, policy: gate.Policy, draw: random.Random
+) -> Record:
+    drawn = draw.choices(source.rounds, k=MOST_ROUNDS)
+    rounds = tuple(replace(one, time_us=one.time_us * scale) for one in drawn)
+    for count in range(ROUNDS_A_LOOK, MOST_ROUNDS + 1, ROUNDS_A_LOOK):
+        record = replace(source, rounds=rounds[:count])
+        if not gate.needs_more_rounds(record, old, policy):
+            break
+    return record
+
+
+def replays(
+    chosen: Sequence[tuple[Cases, Cases]], count: int, slowdown: float = 0, tolerance: float = 0.02
+) -> Iterator[list[gate.Case]]:
+    """Yield whole strict runs."""
+    draw, policy = random.Random(0), gate.Policy(tolerance, strict=True)
+    for old, new in itertools.islice(itertools.cycle(chosen), count):
+        cases = []
+        for name in sorted(old.keys() & new.keys()):
+            baseline = baseline_from(measure(old[name], 1, None, RECORDING, draw))
+            record = measure(new[name], 1 + slowdown, baseline, policy, draw)
+            cases.append(gate.decide(record, baseline, policy))
+        yield cases
+
+
+def failing_share(runs: Iterator[list[gate.Case]]) -> float:
+    failed = [any(case.outcome == "failed" for case in run) for run in runs]
+    return sum(failed) / len(failed)
+
+
+def caught_share(runs: Iterator[list[gate.Case]]) -> float:
+    cases = [case for run in runs for case in run if case.record.time_us > SHORTEST_US]
+    return sum(case.judgement.verdict == "slower" for case in cases) / len(cases)
+
+
+def main(paths: Sequence[Path]) -> None:
+    same, other = (pairs(paths, same_card=same_card) for same_card in (True, False))
+    print(f"{len(paths)} runs on {len({path.parent for path in paths})} cards\n")
+    print("| Unchanged code | Pairs of runs | Strict runs that fail |\n|---|---|---|")
+    for label, chosen in (("The same card", same), ("Another card", other)):
+        if chosen:
+            print(f"| {label} | {len(chosen)} | {failing_share(replays(chosen, REPLAYS)):.1%} |")
+    print("\n| Slowdown | Tolerance | Cases caught | Unchanged runs that fail |\n|---|---|---|---|")
+    for slowdown, tolerance in PLANTED if same else ():
+        caught = caught_share(replays(same, REPLAYS // 10, slowdown, tolerance))
+        failing = failing_share(replays(same, REPLAYS, 0, tolerance))
+        print(f"| {slowdown:.0%} | {tolerance:.1%} | {caught:.1%} | {failing:.1%} |")
+
+
+if __name__ == "__main__":
+    main([Path(name) for name in sys.argv[1:]] or sorted(FOLDER.rglob("*.jsonl")))
