@@ -55,7 +55,9 @@ def compare(
             read_side(old), read_side(new), policy, across_devices=across_devices
         )
         show(comparison_json(found) if form == "json" else comparison_text(found), output)
-    sys.exit(found.exit_status)
+        status = found.exit_status
+        del found  # or the collector's first pass would walk it
+    sys.exit(status)
 
 
 @contextmanager

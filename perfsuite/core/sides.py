@@ -53,7 +53,7 @@ def disturbance(case: Case) -> str | None:
 def side_of_baselines(entries: Mapping[tuple[str, str], Baseline | CodeBaseline]) -> Side:
     cases = {
         Key(*key): [Case(record, _UNJUDGED, "passed") for record in _records(Key(*key), entry)]
-        for key, entry in entries.items()
+        for key, entry in sorted(entries.items(), key=lambda item: item[0])
     }
     return Side("baselines", cases)
 

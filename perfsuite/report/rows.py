@@ -1,7 +1,8 @@
 """The figures that every format shows for a case, and the JSON report that lists them."""
 
+import functools
 import json
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import msgspec
 
@@ -9,6 +10,8 @@ from perfsuite.core.gate import Case
 from perfsuite.core.records import Record
 from perfsuite.core.runs import Run, exit_status
 from perfsuite.core.work import Work
+
+_NO_WORK = Work()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,7 +58,8 @@ def row_for(case: Case) -> Row:
         kernels = [kernel.code for kernel in record.facts.kernels if kernel.code]
     else:
         kernels = list(record.kernels)
-    row = Row(
+    row = functools.partial(
+        Row,
         id=record.id,
         device=record.device,
         verdict=judgement.verdict,
@@ -74,12 +78,9 @@ def row_for(case: Case) -> Row:
         notes=record.notes,
     )
     if not isinstance(record, Record):
-        return replace(
-            row, compiler=record.compiler or None, baseline_compiler=judgement.other_compiler
-        )
-    work, time_us = record.work or Work(), record.time_us
-    return replace(
-        row,
+        return row(compiler=record.compiler or None, baseline_compiler=judgement.other_compiler)
+    work, time_us = record.work or _NO_WORK, record.time_us
+    return row(
         time_us=time_us,
         tflops=_quotient(work.flops / 1e6, time_us),
         gb_per_s=_quotient(work.bytes / 1e3, time_us),
@@ -109,7 +110,10 @@ def json_report(run: Run) -> str:
 
 def as_json(report: object) -> str:
     # The standard library escapes all but ASCII, which suits any console, but it indents slowly.
-    return msgspec.json.format(json.dumps(report, allow_nan=False), indent=2) + "\n"
+    try:
+        return msgspec.json.format(json.dumps(report, allow_nan=False), indent=2) + "\n"
+    except msgspec.DecodeError:  # a lone surrogate, as from a file's name that is not UTF-8
+        return json.dumps(report, indent=2, allow_nan=False) + "\n"
 
 
 def _quotient(amount: float, divisor: float | None) -> float | None:

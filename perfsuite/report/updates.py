@@ -34,7 +34,9 @@ def pruning_text(
 def _recorded(case: Case) -> Iterator[Line]:
     record, judgement = case.record, case.judgement
     why = judgement.reason
-    if judgement.verdict == "same":
+    if why == "has no baseline":
+        why = "is new"
+    elif judgement.verdict == "same":
         why = "is unchanged, on a card or compiler that its baseline lacked"
     yield Line(f"Recorded {record.id} on {record.device}, which {why}")
     if judgement.verdict in ("slower", "faster"):

@@ -60,7 +60,7 @@ class BaselineFolder:
             Place(device, module, case_id)
             for device in devices
             for module in self.modules(device)
-            for case_id in self.entries(device, module)
+            for case_id in sorted(self.entries(device, module))
         ]
         for device, module, case_id in found:
             if module_of(case_id) != module:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
-from perfsuite.store.parsing import unreadable
+from perfsuite.store.parsing import parse_quickly, unreadable
 
 _T = TypeVar("_T")
 _LINE_WIDTH = 160
@@ -39,7 +39,7 @@ class Format(NamedTuple):
             raise unreadable(path, f"it is not a {self.name} file")
         version = document.get("version")
         if type(version) is not int or version < 1:
-            raise unreadable(path, f"its format version is {version!r}")
+            raise unreadable(path, f"its format version is {version!r}, not a number such as 1")
         if version > self.version:
             raise unreadable(
                 path,
@@ -50,6 +50,14 @@ class Format(NamedTuple):
             key: value for key, value in document.items() if key not in ("format", "version")
         }
         return convert(content, schema, path)
+
+    def decode_as_written(self, data: bytes, schema: type[_T]) -> _T | None:
+        """Go straight from bytes to `schema`, in half the time. None leaves it to `decode`."""
+        head = re.match(rb'\s*{\s*"format": "(.*?)",\s*"version": ([1-9]\d?),', data)
+        if not head or head[1].decode() != self.name or int(head[2]) > self.version:
+            return None
+        content: _T | None = parse_quickly(b"{" + data[head.end() :], schema)
+        return content
 
     def encode(self, content: object) -> str:
         fields = msgspec.to_builtins(content, order="sorted", str_keys=True)

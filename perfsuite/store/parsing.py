@@ -23,14 +23,16 @@ def unreadable(path: Path, cause: str) -> FileError:
 
 
 def read_json(path: Path) -> Any:
-    """Parse JSON in UTF-8, -16 or -32, with or without a byte-order mark."""
-    data = _read_as_utf8(path)
+    return parse_json(read_as_utf8(path), path)
+
+
+def parse_json(data: bytes, path: Path) -> Any:
     if not data or data.isspace():
         raise unreadable(path, "it is empty")
     try:
         if _too_deep(data):
             raise ValueError(f"it is nested too deeply, past {_DEEPEST_LEVELS} levels")
-        return _parse(data)
+        return parse_quickly(data) or _parse_carefully(data)
     except ValueError as error:
         cause = str(error)
         if re.search(rb"^(<{7}|>{7})", data, re.MULTILINE):
@@ -42,13 +44,29 @@ def read_json(path: Path) -> Any:
         raise unreadable(path, cause) from None
 
 
-def _read_as_utf8(path: Path) -> bytes:
+def parse_quickly(data: bytes, schema: Any = Any) -> Any:
+    """Parse what is beyond doubt, and return None for the rest.
+
+    msgspec is several times as fast as `json`, but it explains little and lets a repeated key win.
+    A key that it dropped takes its colon with it, unless an escaped colon makes up the count.
+    """
+    try:
+        content = msgspec.json.decode(data, type=schema)
+    except (ValueError, RecursionError, msgspec.DecodeError):
+        return None
+    whole = msgspec.json.encode(content).count(b":") == data.count(b":")
+    return content if whole and b"\\u003" not in data else None
+
+
+def read_as_utf8(path: Path) -> bytes:
+    """Read text in UTF-8, -16 or -32, with or without a byte-order mark."""
     try:
         with path.open("rb") as file:
             data = b"" if path.stat().st_size > _LARGEST_BYTES else file.read(_LARGEST_BYTES)
             if file.read(1):
                 raise unreadable(path, f"it is larger than {_LARGEST_BYTES // 10**6} MB")
-        return data.decode(json.detect_encoding(data)).encode()
+        encoding = json.detect_encoding(data)
+        return data if encoding == "utf-8" and data.isascii() else data.decode(encoding).encode()
     except OSError as error:
         raise unreadable(path, str(error.strerror).lower()) from None
     except UnicodeDecodeError as error:
@@ -65,15 +83,7 @@ def _too_deep(data: bytes) -> bool:
     return _DEEPEST_LEVELS + 1 in accumulate(array("b", brackets.translate(_DEPTH_STEPS)))
 
 
-def _parse(data: bytes) -> Any:
-    # msgspec is several times as fast, but it explains little and lets a repeated key win. A key
-    # that was dropped takes its colon with it, unless an escaped colon makes up the count.
-    try:
-        document = msgspec.json.decode(data)
-        if msgspec.json.encode(document).count(b":") == data.count(b":") and b"\\u003" not in data:
-            return document
-    except msgspec.DecodeError:
-        pass
+def _parse_carefully(data: bytes) -> Any:
     return json.loads(
         data.decode(),
         parse_constant=_not_finite,

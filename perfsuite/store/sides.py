@@ -7,7 +7,7 @@ from perfsuite.core.runs import Run
 from perfsuite.core.sides import Side, side_of_baselines, side_of_runs
 from perfsuite.store import baselines, pytest_benchmark
 from perfsuite.store.folders import json_files
-from perfsuite.store.parsing import read_json, unreadable
+from perfsuite.store.parsing import parse_json, read_as_utf8, unreadable
 from perfsuite.store.runs import RUN
 
 
@@ -22,7 +22,11 @@ def read_side(path: Path) -> Side:
     homes: dict[tuple[str, str], Path] = {}
     baseline_files = []
     for file in files_of(path):
-        document = read_json(file)
+        data = read_as_utf8(file)
+        if run := RUN.decode_as_written(data, Run):
+            runs[file] = run
+            continue
+        document = parse_json(data, file)
         if RUN.recognises(document):
             runs[file] = RUN.decode(document, Run, file)
         elif pytest_benchmark.recognises(document):

@@ -325,6 +325,36 @@ def test_a_folder_that_is_no_side_is_an_error(tmp_path, spoil, said):
     assert said.format(tmp_path / "side") in found.text
 
 
+@pytest.mark.parametrize(
+    ("was", "now", "cause"),
+    [
+        ('"version": 2', '"version": 99', "upgrade perfsuite"),
+        ('"version": 2,', '"version": 2, "version": 1,', "'version' twice"),
+        ('"test": ', '"test": "other", "test": ', "'test' twice"),
+        ('"time_us": ', '"time_us": -', "a time is zero or negative at cases[0].record.rounds[0]"),
+        ('"samples_us": [', '"samples_us": [NaN, ', "holds NaN"),
+        ('"samples_us": [', '"samples_us": [1e999, ', "holds 1e999"),
+        ('"samples_us": [', '"samples_us": ' + "[" * 200, "past 100 levels"),
+        ('  "cases"', '<<<<<<< ours\n  "cases"', "merge-conflict markers"),
+        ("\n}\n", "", "cut short"),
+    ],
+)
+def test_a_damaged_run_is_named_with_the_cause(tmp_path, was, now, cause):
+    path = tmp_path / "run.json"
+    save(run(case()), path)
+    path.write_text(path.read_text("utf-8").replace(was, now), "utf-8")
+    found = Compared(path, path)
+    assert (found.status, f"Cannot read {path}: " in found.text) == (2, True)
+    assert cause in found.text
+
+
+def test_a_run_saved_another_way_is_still_a_copy(tmp_path):
+    save(run(case()), tmp_path / "a.json")
+    text = json.dumps(json.loads((tmp_path / "a.json").read_bytes()), indent=1, sort_keys=True)
+    (tmp_path / "b.json").write_bytes(text.replace("\n", "\r\n").encode("utf-16"))
+    assert Compared(tmp_path, tmp_path).cases[0]["rounds"] == 10
+
+
 def test_a_report_goes_to_a_file_but_not_over_an_input(tmp_path):
     save([run(case())], tmp_path / "runs")
     sides = (tmp_path / "runs",) * 2
@@ -337,6 +367,11 @@ def test_names_stay_text(compare):
     found = compare(run(case(name="\x1b[2J")), run(case(name="\x1b[1J\n")))
     assert "\x1b" not in found.text
     assert "  m::test_it::\\x1b[1J\\n\n" in found.text
+
+
+def test_a_name_that_is_not_unicode_reaches_the_json(compare):
+    found = compare(run(case(name="\udcff")), run(case(name="\udcff")))
+    assert found.cases[0]["id"] == "m::test_it::\udcff"
 
 
 def test_it_starts_without_torch_or_pytest(tmp_path):
