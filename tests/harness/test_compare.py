@@ -255,6 +255,25 @@ def test_a_failure_against_the_runs_own_baselines_does_not_count(compare):
     assert compare(old, run(slower, mishaps=(in_teardown,))).result == (["same"], 1)
 
 
+@pytest.mark.parametrize(("ending", "status"), [("pass", 0), ("assert 0", 1), ("pytest.skip()", 1)])
+def test_a_real_runs_failed_verdict_is_told_from_what_its_test_did(simulated, ending, status):
+    source = """
+        def test_it(perf):
+            perf.measure(lambda: time.sleep({}), timer="host", name="first")
+            {}
+            perf.measure(time.sleep, 0.002, timer="host", name="second")
+    """
+    simulated.write(source.format(0.004, "pass"))
+    simulated.run()
+    old = simulated.run_file.rename(simulated.root / "old.json")
+    simulated.write(source.format(0.002, "pass"))
+    simulated.run("--perf-update=new")
+    simulated.write(source.format(0.004, ending))
+    simulated.run().assert_outcomes(failed=1)
+    found = Compared(old, simulated.run_file)
+    assert (found.cases[0]["verdict"], found.status) == ("same", status)
+
+
 @pytest.mark.parametrize(
     ("new", "status"),
     [
