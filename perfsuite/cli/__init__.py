@@ -5,13 +5,14 @@ import click
 import perfsuite
 from perfsuite.cli.accept import accept
 from perfsuite.cli.compare import compare
+from perfsuite.cli.doctor import doctor
 from perfsuite.cli.prune import prune
 from perfsuite.cli.report import report
 from perfsuite.cli.run import run
 
 
 @click.group(
-    commands=[run, report, compare, accept, prune],
+    commands=[run, report, compare, accept, prune, doctor],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(perfsuite.__version__, prog_name="perfsuite")

@@ -42,6 +42,11 @@ class Case(Plain, frozen=True):
     body: BodyEnd = "finished"
 
     @property
+    def excused(self) -> bool:
+        """Tell whether the waiver was needed."""
+        return self.waived and self.outcome != "passed"
+
+    @property
     def only_informs(self) -> bool:
         """Tell whether a bad verdict passed because its baseline is a shipped one."""
         bad = self.judgement.verdict in ("slower", "inconclusive")

@@ -12,7 +12,7 @@ def rejudge(case: Case, baseline: Baseline | CodeBaseline | None, policy: Policy
     if judged.judgement.verdict == "inconclusive" and _is_its_own_baseline(case, baseline):
         same = replace(judged.judgement, verdict="same", reason="is the same measurement")
         judged = replace(judged, judgement=same, outcome="passed")
-    return replace(judged, waived=case.waived and judged.outcome != "passed")
+    return replace(judged, waived=case.waived)
 
 
 def _is_its_own_baseline(case: Case, baseline: Baseline | CodeBaseline | None) -> bool:

@@ -67,8 +67,7 @@ class Controller:
             self._errors.append(message.error)
         if message.cases:
             self._cases[report.nodeid] = tuple(
-                replace(case, waived=expected_to_fail and case.outcome != "passed")
-                for case in message.cases
+                replace(case, waived=expected_to_fail) for case in message.cases
             )
         undecided = any(case.outcome == "skipped" for case in message.cases)
         if report.skipped and message.uses_fixture and not (expected_to_fail or undecided):

@@ -14,7 +14,7 @@ class Line(NamedTuple):
 
 
 def colour_of(case: Case) -> str | None:
-    if case.waived or case.only_informs:
+    if case.excused or case.only_informs:
         return "yellow"
     return "green" if case.judgement.verdict == "faster" else _OUTCOME_COLOURS.get(case.outcome)
 

@@ -63,7 +63,7 @@ def row_for(case: Case) -> Row:
         id=record.id,
         device=record.device,
         verdict=judgement.verdict,
-        outcome="waived" if case.waived else case.outcome,
+        outcome="waived" if case.excused else case.outcome,
         reason=f"{record.id} {judgement.reason}",
         baseline_us=judgement.baseline_us,
         ratio=judgement.ratio,

@@ -47,7 +47,7 @@ def _aligned(rows: Sequence[Sequence[str]]) -> Iterator[str]:
 
 def _cells(case: Case, mark_unchecked: bool) -> tuple[str, ...]:
     record = case.record
-    states = {"recorded": case.recorded, "waived": case.waived, "not gating": case.only_informs}
+    states = {"recorded": case.recorded, "waived": case.excused, "not gating": case.only_informs}
     labels = [label for label, true in states.items() if true]
     if isinstance(record, Record):
         figures = _timing_figures(case)

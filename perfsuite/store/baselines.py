@@ -18,8 +18,7 @@ from perfsuite.store.parsing import read_json, unreadable
 from perfsuite.store.places import Place, is_target, module_of, out_of_place
 from perfsuite.store.writing import remove_drafts, replace_files
 
-# Version 2 only added optional fields, so version 1 reads as it is.
-_TIMINGS = Format("perfsuite-baselines", 2)
+_TIMINGS = Format("perfsuite-baselines", 1)
 _CODE = Format("perfsuite-code-baselines", 1)
 _LOCK_WAIT_S = 60
 

@@ -8,8 +8,7 @@ from perfsuite.store.documents import Format
 from perfsuite.store.parsing import read_json, unreadable
 from perfsuite.store.writing import write_text
 
-# Version 2 only added optional fields, so version 1 reads as it is.
-RUN = Format("perfsuite-run", 2)
+RUN = Format("perfsuite-run", 1)
 
 
 def read_run(path: Path) -> Run:

@@ -347,8 +347,8 @@ def test_a_folder_that_is_no_side_is_an_error(tmp_path, spoil, said):
 @pytest.mark.parametrize(
     ("was", "now", "cause"),
     [
-        ('"version": 2', '"version": 99', "upgrade perfsuite"),
-        ('"version": 2,', '"version": 2, "version": 1,', "'version' twice"),
+        ('"version": 1', '"version": 99', "upgrade perfsuite"),
+        ('"version": 1,', '"version": 1, "version": 1,', "'version' twice"),
         ('"test": ', '"test": "other", "test": ', "'test' twice"),
         ('"time_us": ', '"time_us": -', "a time is zero or negative at cases[0].record.rounds[0]"),
         ('"samples_us": [', '"samples_us": [NaN, ', "holds NaN"),

@@ -5,6 +5,8 @@ from xml.etree import ElementTree
 
 import pytest
 
+from perfsuite.store.runs import read_run
+
 ONE_CASE = """
     def test_it(perf):
         perf.measure(lambda: time.sleep({ms} / 1000), timer="host")
@@ -171,3 +173,14 @@ def test_the_benchmark_table_and_file_hold_our_times(recorded):
     assert row["fullname"] == "test_it.py::test_it"
     assert row["stats"]["median"] == pytest.approx(0.002, rel=0.01)
     recorded.run("--benchmark-skip").assert_outcomes(skipped=1)
+
+
+def test_a_waiver_that_was_not_needed_is_kept_for_later_comparisons(simulated):
+    simulated.write("""
+        @pytest.mark.xfail
+        def test_it(perf):
+            perf.measure(time.sleep, 0.01, timer="host")
+    """)
+    simulated.run().assert_outcomes(xpassed=1)
+    assert simulated.cases["test_it"]["outcome"] == "passed"
+    assert read_run(simulated.run_file).cases[0].waived

@@ -31,7 +31,7 @@ def file(tmp_path):
 
 def test_a_file_is_versioned_and_sorted(file):
     document = json.loads(file.read_bytes())
-    assert (document["format"], document["version"]) == ("perfsuite-baselines", 2)
+    assert (document["format"], document["version"]) == ("perfsuite-baselines", 1)
     assert list(document["cases"]) == ["m::test_a", "m::test_b[µ]"]
 
 
@@ -96,7 +96,7 @@ def test_a_file_reads_the_same_however_it_was_saved(file, tmp_path, encoding):
             lambda text: text.replace('"rounds_us": [', '"rounds_us": [-1, '),
             "a time is zero or negative",
         ),
-        (lambda text: text.replace('"version": 2', '"version": 99'), "upgrade perfsuite"),
+        (lambda text: text.replace('"version": 1', '"version": 99'), "upgrade perfsuite"),
         (lambda text: text.replace("test_b[µ]", "test_a"), "'m::test_a' twice"),
         (lambda text: text.replace('"inputs"', '"imputs"'), "unknown field imputs"),
         (lambda text: text.replace('"inputs": "float32[8]",', ""), "m::test_a, the field inputs"),
@@ -129,14 +129,6 @@ def test_a_huge_file_is_refused_unread(file, tmp_path):
 def test_brackets_in_a_name_are_not_nesting(tmp_path, name):
     BaselineFolder(tmp_path).record([case(name=name), case(name=name + "[" * 200)])
     assert f"m::test_it::{name}" in entries(tmp_path)
-
-
-def test_files_of_version_1_read_as_they_did(file, tmp_path):
-    run, before = Run((case(),)), entries(tmp_path)
-    write_run(tmp_path / "run.json", run)
-    for path in (file, tmp_path / "run.json"):
-        path.write_bytes(path.read_bytes().replace(b'"version": 2', b'"version": 1'))
-    assert (entries(tmp_path), read_run(tmp_path / "run.json")) == (before, run)
 
 
 def test_a_broken_link_is_not_a_missing_baseline(file, tmp_path):
