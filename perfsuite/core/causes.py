@@ -36,7 +36,7 @@ class Causes(NamedTuple):
         return self.listed() or (NO_CAUSE,)
 
 
-def causes(record: Record, baseline: Baseline) -> Causes:
+def causes(record: Record, baseline: Baseline, ratio: float) -> Causes:
     old, new = baseline.facts, record.facts
     call = [
         *_sync_change(old, new),
@@ -46,7 +46,7 @@ def causes(record: Record, baseline: Baseline) -> Causes:
     if _memory_grew(old, new) or _memory_grew(new, old):
         call += _change("peak memory", old.peak_memory_bytes, new.peak_memory_bytes, byte_size)
     seen = baseline.observations_for(record.card)[0]
-    state = list(map(str, machine.shifts(record, seen)))
+    state = list(map(str, machine.shifts(record, seen, ratio)))
     clock = record.clock_mhz
     if clock and seen.clock_mhz and abs(clock / seen.clock_mhz - 1) > _CLOCK_CHANGE:
         state.append(f"clock {seen.clock_mhz:.0f} → {clock:.0f} MHz")

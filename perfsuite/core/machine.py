@@ -10,8 +10,9 @@ from perfsuite.core.units import percent
 # lasts, so more rounds would not average it out.
 _CLOCK_WANDER = 0.03
 _CPU_WANDER = 0.1
-# A control accounts for a slowdown if it leaves no more than this, however wide the tolerance.
-_MOST_UNEXPLAINED = 0.1
+# A shared CPU's speed swings by up to this much. A control must match a larger slowdown closely,
+# or with the host's wide tolerance a swing could excuse a real doubling.
+_WIDEST_SWING, _CLOSE_MATCH = 1.75, 0.1
 
 
 class Shift(NamedTuple):
@@ -32,13 +33,15 @@ def clock_allowance(record: Record, seen: Observation) -> float:
     return drop if 0 < drop <= _CLOCK_WANDER else 0
 
 
-def shifts(record: Record, seen: Observation) -> list[Shift]:
+def shifts(record: Record, seen: Observation, ratio: float) -> list[Shift]:
+    """List the controls that have moved the same way as the case, whose `ratio` is given."""
     now = record.controls_us
     found = (Shift(name, now[name] / old) for name, old in seen.controls_us.items() if name in now)
     return [
         shift
         for shift in found
-        if abs(shift.ratio - 1) > (_CPU_WANDER if shift.control == "CPU" else _CLOCK_WANDER)
+        if (shift.ratio > 1) == (ratio > 1)
+        and abs(shift.ratio - 1) > (_CPU_WANDER if shift.control == "CPU" else _CLOCK_WANDER)
     ]
 
 
@@ -46,6 +49,6 @@ def shared_slowdown(
     record: Record, seen: Observation, ratio: float, tolerance: float
 ) -> Shift | None:
     """Return a control that has slowed by enough to account for this case's `ratio`."""
-    slowest = max(shifts(record, seen), key=lambda shift: shift.ratio, default=None)
-    accounts = slowest and ratio / slowest.ratio <= 1 + min(tolerance, _MOST_UNEXPLAINED)
-    return slowest if accounts else None
+    slowest = max(shifts(record, seen, ratio), key=lambda shift: shift.ratio, default=None)
+    slack = tolerance if ratio <= _WIDEST_SWING else min(tolerance, _CLOSE_MATCH)
+    return slowest if slowest and ratio / slowest.ratio <= 1 + slack else None

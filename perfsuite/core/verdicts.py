@@ -114,7 +114,7 @@ def _compare(record: Record, baseline: Baseline, tolerance: float) -> Judgement:
     ratio = statistics.ratio(new, old)
     old_us, new_us = statistics.estimate(old).value, statistics.estimate(new).value
     bounded = math.isfinite(ratio.margin)
-    threshold, changes = max(tolerance, ratio.margin), causes(record, baseline)
+    threshold, changes = max(tolerance, ratio.margin), causes(record, baseline, ratio.value)
     compared = Judgement(
         "same",
         baseline_us=old_us,

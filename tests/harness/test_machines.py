@@ -7,6 +7,7 @@ import pytest
 from made_up import baseline, record
 
 from perfsuite.core import gate
+from perfsuite.core.causes import NO_CAUSE
 from perfsuite.core.devices import model_key
 from perfsuite.core.records import CardState, Facts, Kernel
 from perfsuite.core.roofline import Bound, roofline
@@ -49,7 +50,12 @@ def test_a_slow_machine_excuses_no_more_than_its_share():
 
 def test_a_slow_cpu_does_not_hide_a_doubling():
     assert judged(165, state(CPU=1.7), tolerance=0.25).verdict == "inconclusive"
+    assert judged(135, state(CPU=1.15), tolerance=0.25).verdict == "inconclusive"
     assert judged(200, state(CPU=1.7), tolerance=0.25).verdict == "slower"
+
+
+def test_a_control_that_moved_the_other_way_is_no_cause():
+    assert judged(200, state(CPU=0.7)).causes == (NO_CAUSE,)
 
 
 def test_a_driver_that_slows_everything_is_slower_and_can_be_accepted():
