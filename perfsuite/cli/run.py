@@ -1,5 +1,6 @@
 """`perfsuite run`."""
 
+import signal
 import sys
 from typing import TYPE_CHECKING
 
@@ -38,6 +39,8 @@ def run(arguments: tuple[str, ...]) -> None:
     """
     import pytest  # here, so that the other commands start quickly
 
+    # A cancelled CI job then stops its workers and keeps what it measured, as Ctrl-C does.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     watcher = _Watcher()
     try:
         code = pytest.main(["-p", "perfsuite", "--perf-internal-run", *arguments], [watcher])

@@ -14,13 +14,17 @@ from perfsuite.core.errors import FileError
 from perfsuite.core.gate import Case
 from perfsuite.core.runs import Mishap, Run
 from perfsuite.plugin.bridge import BenchmarkBridge
-from perfsuite.plugin.crashes import was_interrupted
 from perfsuite.plugin.message import detach
 from perfsuite.plugin.options import Settings
 from perfsuite.plugin.project import Project
 from perfsuite.report.text import text_report
 from perfsuite.store.baselines import BaselineFolder
 from perfsuite.store.runs import write_run
+
+_BREAKDOWNS: dict[int, str] = {
+    pytest.ExitCode.INTERNAL_ERROR: "an internal error",
+    pytest.ExitCode.USAGE_ERROR: "a usage error",
+}
 
 
 class Controller:
@@ -39,6 +43,7 @@ class Controller:
         self._errors: list[str] = []
         self._devices: set[Device] = set()
         self._lacked_gpu = self._interrupted = False
+        self._tests_started = 0
         # A run that has nothing to do with us is left alone.
         self._involved = bool(
             settings.run_command
@@ -47,6 +52,9 @@ class Controller:
             or settings.policy.update
         )
         self.run: Run | None = None
+
+    def pytest_runtest_logstart(self) -> None:
+        self._tests_started += 1
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         message = detach(report)
@@ -58,6 +66,11 @@ class Controller:
         expected_to_fail = hasattr(report, "wasxfail")
         if report.failed:
             self._mishaps[report.nodeid] = Mishap(test, "failed", _reason(report))
+        if report.failed and report.when == "teardown" and report.nodeid in self._cases:
+            # A fixture may check the output, so this is as if the body had raised.
+            self._cases[report.nodeid] = tuple(
+                replace(case, recorded=False, body="raised") for case in self._cases[report.nodeid]
+            )
         if message is None:
             return
         self._involved |= message.uses_fixture
@@ -81,16 +94,16 @@ class Controller:
         # pytest raises subclasses of its own to stop after a failure or a collection error.
         self._interrupted |= excinfo.type in (KeyboardInterrupt, pytest.exit.Exception)
 
-    @pytest.hookimpl(optionalhook=True)
-    def pytest_testnodedown(self, node: object) -> None:
-        self._interrupted |= was_interrupted(node)
-
     # Outermost, so that the rows are there before pytest-benchmark saves them.
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None, None, None]:
         options = self._config.option
         looking = options.collectonly or options.setuponly or options.setupplan
-        if self._involved and not looking and session.exitstatus != pytest.ExitCode.USAGE_ERROR:
+        if self._involved and not looking:
+            # However the run stopped early, as with -x, its file must not pass for a whole one.
+            self._interrupted |= self._tests_started < session.testscollected
+            if session.exitstatus in _BREAKDOWNS and not self._errors:
+                self._errors.append(f"pytest stopped with {_BREAKDOWNS[session.exitstatus]}.")
             run = self.run = self._finish()
             for nodeid, cases in self._cases.items():
                 self._bridge.add_rows(nodeid, cases)

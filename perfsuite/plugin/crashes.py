@@ -1,12 +1,14 @@
 """In the controller of `perfsuite run`: turns a worker's end into a report that says why."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
 
 import pytest
 
 from perfsuite.plugin.faults import RETIRING, last_words
+from perfsuite.plugin.worker_relay import EXIT, USAGE_ERROR
 from perfsuite.plugin.workers import Crew
 
 _NEXT_PHASE: dict[str | None, Literal["setup", "call", "teardown"]] = {
@@ -18,14 +20,24 @@ _FRAMEWORK = re.compile(r"[/\\](_pytest|pluggy|xdist|execnet)[/\\]")
 
 
 class CrashReporter:
-    def __init__(self, crew: Crew) -> None:
-        self._crew = crew
-        self._collected: set[str] = set()
+    def __init__(self, config: pytest.Config, crew: Crew) -> None:
+        self._config, self._crew = config, crew
+        self._collected: dict[str, list[str]] = {}
         self._latest: dict[str, pytest.TestReport] = {}  # by worker, while a test is under way
 
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if report.failed and not self._config.option.continue_on_collection_errors:
+            self._xdist().shouldstop = "an error during collection"
+
     @pytest.hookimpl(optionalhook=True)
-    def pytest_xdist_node_collection_finished(self, node: Any) -> None:
-        self._collected.add(node.gateway.id)
+    def pytest_xdist_node_collection_finished(self, node: Any, ids: Sequence[str]) -> None:
+        # xdist would let a replacement that differs run some tests twice, and others never.
+        if list(ids) != next(iter(self._collected.values()), list(ids)):
+            raise pytest.UsageError(
+                "Two workers collected different tests, or in a different order: make the tests' "
+                "ids and order the same in every process, or give -n0."
+            )
+        self._collected[node.gateway.id] = list(ids)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         worker = getattr(report, "worker_id", "")
@@ -36,11 +48,14 @@ class CrashReporter:
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any, error: object) -> None:
         output = getattr(node, "workeroutput", {})
-        if output.get("exitstatus") == pytest.ExitCode.USAGE_ERROR:
-            # Before 3.9, xdist drops the message and reports that no tests ran.
-            missing = f"file, folder or test not found among: {' '.join(node.config.args)}"
-            raise pytest.UsageError(*output.get("usage_error", [missing]))
-        if error and not output and node.gateway.id not in self._collected:
+        # What would have ended a run in one process ends this one, and no worker replaces it.
+        if EXIT in output:
+            pytest.exit(*output[EXIT])
+        if USAGE_ERROR in output:
+            raise pytest.UsageError(*output[USAGE_ERROR])
+        if output.get("exitstatus") == pytest.ExitCode.INTERRUPTED:
+            raise KeyboardInterrupt
+        if error and node.gateway.id not in self._collected:
             # Its replacement would meet the same end, and so would the next.
             raise pytest.UsageError(f"While collecting the tests, a worker {self._end(node)}")
 
@@ -50,19 +65,22 @@ class CrashReporter:
         latest = self._latest.pop(node.gateway.id, None)
         if latest:
             report.location = latest.location
-        if getattr(latest, RETIRING, False) or was_interrupted(node):
+        if getattr(latest, RETIRING, False):
             report.when, report.outcome, report.longrepr = "teardown", "passed", None
         else:
             report.when = _NEXT_PHASE[latest.when if latest else None]
             report.longrepr = f"The test {self._end(node)}"
+            xdist = self._xdist()  # it does not count a crash toward --maxfail
+            xdist.countfailures += 1
+            if xdist.maxfail and xdist.countfailures >= xdist.maxfail:
+                xdist.shouldstop = f"stopping after {xdist.countfailures} failures"
+
+    def _xdist(self) -> Any:
+        return self._config.pluginmanager.get_plugin("dsession")
 
     def _end(self, node: Any) -> str:
         assert self._crew.folder is not None
         return describe_end(last_words(self._crew.folder, node.gateway.id))
-
-
-def was_interrupted(node: Any) -> bool:
-    return bool(getattr(node, "workeroutput", {}).get("exitstatus") == pytest.ExitCode.INTERRUPTED)
 
 
 def describe_end(path: Path) -> str:

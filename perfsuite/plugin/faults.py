@@ -31,10 +31,8 @@ class FaultGuard:
         with suppress(ValueError):  # pytest's faulthandler plugin is turned off
             self._hang_s = float(config.getini("faulthandler_timeout") or 0) or _DEFAULT_HANG_S
 
-    def pytest_sessionstart(self, session: pytest.Session) -> None:
+    def pytest_sessionstart(self) -> None:
         faulthandler.enable(self._file, all_threads=False)
-        if session.config.getoption("capture") == "no":
-            os.dup2(2, 1)  # xdist throws a worker's standard output away
 
     def pytest_unconfigure(self) -> None:
         self._file.close()
@@ -44,16 +42,13 @@ class FaultGuard:
         self._watch()
         return (yield)
 
+    pytest_runtest_teardown = pytest_runtest_setup
+
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtest_call(self) -> Generator[None, None, None]:
         self._watch()
         yield
         _wait_for_gpu()  # or the fault of a kernel still running would fail the next test
-
-    @pytest.hookimpl(wrapper=True, trylast=True)
-    def pytest_runtest_teardown(self) -> Generator[None, None, None]:
-        self._watch()
-        return (yield)
 
     def pytest_runtest_logfinish(self) -> None:
         faulthandler.cancel_dump_traceback_later()

@@ -18,6 +18,7 @@ from perfsuite.plugin.ledger import Ledger
 from perfsuite.plugin.message import Message, attach
 from perfsuite.plugin.perf_fixture import Perf
 from perfsuite.plugin.project import Project, suite_folder
+from perfsuite.plugin.worker_relay import WorkerRelay
 
 _LEDGER = pytest.StashKey[Ledger]()
 _JUDGE = pytest.StashKey[TestJudge | None]()
@@ -60,10 +61,11 @@ def _join_xdist(config: pytest.Config, settings: options.Settings) -> None:
         register(CardTurns(config), CardTurns.NAME)
         if settings.run_command:
             register(FaultGuard(config))
+            register(WorkerRelay(config))
     else:
         register(crew := workers.Crew())
         if settings.run_command:
-            register(CrashReporter(crew))
+            register(CrashReporter(config, crew))
     if settings.run_command and hasattr(config.option, "benchmark_disable"):
         register(BenchmarkRelay(config))
 

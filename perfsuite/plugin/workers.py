@@ -1,6 +1,7 @@
 """Has `perfsuite run` start pytest-xdist's workers, so that a crash costs one test and no more."""
 
 import os
+import secrets
 import shutil
 import sys
 import tempfile
@@ -20,7 +21,10 @@ _MOST_REPLACEMENTS = 10_000
 # The other schedulers give a crashed test to the next worker, which would crash in its turn.
 _MOVING_ON = ("no", "load", "worksteal")
 _FOLDER, _REPLACEABLE = "perfsuite_folder", "perfsuite_replaceable"
-_DEBUGGING = ("collectonly", "help", "usepdb", "trace", "benchmark_cprofile")
+_DEBUGGING = (
+    *("collectonly", "help", "setuponly", "setupplan", "setupshow"),
+    *("usepdb", "trace", "benchmark_cprofile"),
+)
 
 
 def choose_workers(config: pytest.Config) -> None:
@@ -36,6 +40,8 @@ def choose_workers(config: pytest.Config) -> None:
         compiles_only = runs_shipped_suite(config) and sys.platform == "linux"
         cores = len(os.sched_getaffinity(0)) if compiles_only else 1
         option.numprocesses = min(cores, _MOST_COMPILERS)
+    # Tests are handed out by number, so a replacement must collect sets in the same order.
+    os.environ.setdefault("PYTHONHASHSEED", str(1 + secrets.randbelow(2**31)))
     if option.maxworkerrestart is None and option.dist in _MOVING_ON:
         option.maxworkerrestart = str(_MOST_REPLACEMENTS)
 

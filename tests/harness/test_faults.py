@@ -105,9 +105,11 @@ def test_n0_turns_the_workers_off_and_s_shows_output_either_way(scratch, options
     )
     done = perfsuite("run", ".", "-s", *options, PYTHONUNBUFFERED="1")
     assert f"{in_worker}\n" in done.stdout + done.stderr
+    assert (done.stdout + done.stderr).count("1 passed") == 1
 
 
-def test_ctrl_c_leaves_a_whole_run_file(scratch):
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_ctrl_c_or_a_cancelled_job_leaves_a_whole_run_file(scratch, stop):
     scratch.write("""
         def test_first(perf):
             perf.measure(time.sleep, 0.001, timer="host")
@@ -125,7 +127,7 @@ def test_ctrl_c_leaves_a_whole_run_file(scratch):
         while not (scratch.root / "started").exists() and process.poll() is None:
             time.sleep(0.1)
         time.sleep(1)
-        os.killpg(process.pid, signal.SIGINT)
+        (os.killpg if stop == signal.SIGINT else os.kill)(process.pid, stop)
     assert process.returncode == 3
     run = read_run(scratch.run_file)
     assert (run.interrupted, len(run.cases), run.mishaps) == (True, 1, ())
