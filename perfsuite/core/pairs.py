@@ -38,7 +38,9 @@ def judge_pair(old: Sequence[Case], new: Sequence[Case], policy: Policy) -> Judg
     moved = old[0].record.device != new[0].record.device
     if isinstance(baseline, Baseline):
         baseline = _without_readings(baseline) if moved else baseline
-        new = [case for case in new if _variant(case) in baseline.cards] or [pooled(new)]
+        strangers = [case for case in new if _variant(case) not in baseline.cards]
+        new = [case for case in new if _variant(case) in baseline.cards]
+        new += [pooled(strangers)] if strangers else []
     if doubt:
         new = [replace(case, claim=case.claim or doubt) for case in new]
     case = _gravest([rejudge(case, baseline, policy) for case in new])

@@ -1,5 +1,7 @@
 """The slowdown that a case is allowed."""
 
+from collections.abc import Sequence
+
 from perfsuite.core import machine, statistics
 from perfsuite.core.baselines import Baseline
 from perfsuite.core.records import Record
@@ -9,6 +11,7 @@ _DEFAULTS = {"device": 0.02, "events": 0.05, "host": 0.25}
 WIDEST_FOR_NOISE = 0.4
 
 _SPREADS = 3
+_BLUNT = 1.5
 _BETWEEN_CARDS = 0.05
 
 
@@ -17,11 +20,19 @@ def asked_for(record: Record, of_run: float | None) -> float:
     return record.tolerance or of_run or _DEFAULTS[record.method.timer]
 
 
+def blunted(tolerance: float, rounds_us: Sequence[float]) -> bool:
+    """Tell whether a baseline of these rounds widens the tolerance by so much that it is news."""
+    return _for_noise(rounds_us) > _BLUNT * tolerance
+
+
+def _for_noise(rounds_us: Sequence[float]) -> float:
+    return min(statistics.spread(rounds_us) * _SPREADS, WIDEST_FOR_NOISE)
+
+
 def widened(tolerance: float, record: Record, baseline: Baseline) -> float:
     """Allow for the baseline's own noise, and then for this card's clock or its being unknown."""
     observations = baseline.observations_for(record.card)
-    noise = max(statistics.spread(seen.rounds_us) for seen in observations)
-    tolerance = max(tolerance, min(noise * _SPREADS, WIDEST_FOR_NOISE))
+    tolerance = max(tolerance, *(_for_noise(seen.rounds_us) for seen in observations))
     if record.card in baseline.cards:
         return tolerance + machine.clock_allowance(record, observations[0])
     times = [statistics.estimate(seen.rounds_us).value for seen in observations]

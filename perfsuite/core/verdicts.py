@@ -11,7 +11,7 @@ from perfsuite.core.baselines import Baseline
 from perfsuite.core.causes import added_costs, causes
 from perfsuite.core.plain import Microseconds, Plain, Positive
 from perfsuite.core.records import KERNELS_VARY, Record
-from perfsuite.core.tolerances import WIDEST_FOR_NOISE, asked_for, widened
+from perfsuite.core.tolerances import WIDEST_FOR_NOISE, asked_for, blunted, widened
 from perfsuite.core.units import microseconds, percent
 
 Verdict = Literal["same", "faster", "slower", "invalid", "new", "inconclusive"]
@@ -34,6 +34,7 @@ class Judgement(Plain, frozen=True):
     tolerance: float | None = None
     detectable: float | None = None  # the least slowdown that such a run catches 19 times in 20
     unknown_card: bool = False
+    noisy: bool = False  # its baseline, or the one that it would make, has a far wider tolerance
     slow_machine: bool = False  # the controls share the slowdown
     other_compiler: str | None = None  # that of the baseline, where it has none for this one
     causes: tuple[str, ...] = ()
@@ -93,6 +94,7 @@ def _judge_alone(record: Record, changes: list[str], tolerance: float) -> Judgem
         if changes
         else "has no baseline",
         causes=tuple(changes),
+        noisy=blunted(tolerance, times),
         accepted_by="new",
         settled=margin <= tolerance,
     )
@@ -108,6 +110,7 @@ def _judge_alone(record: Record, changes: list[str], tolerance: float) -> Judgem
 def _compare(record: Record, baseline: Baseline, tolerance: float) -> Judgement:
     observations = baseline.observations_for(record.card)
     unknown_card = record.card not in baseline.cards
+    noisy = any(blunted(tolerance, seen.rounds_us) for seen in observations)
     tolerance = widened(tolerance, record, baseline)
     old = [time_us for seen in observations for time_us in seen.rounds_us]
     new = record.times_us
@@ -123,6 +126,7 @@ def _compare(record: Record, baseline: Baseline, tolerance: float) -> Judgement:
         tolerance=tolerance,
         detectable=threshold + _CAUGHT_19_IN_20 * ratio.error if bounded else None,
         unknown_card=unknown_card,
+        noisy=noisy,
         causes=changes.listed(),
     )
     times = (

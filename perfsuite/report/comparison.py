@@ -109,7 +109,7 @@ def _warnings(found: Comparison) -> Iterator[str]:
                 "only those that match the newest run were kept."
             )
         if side.interrupted:
-            yield f"{name} was interrupted, so some of its cases were not measured."
+            yield f"{name} stopped early, so some of its cases were not measured."
     if found.old.errors:
         yield f"OLD had an error, so it may lack cases: {found.old.errors[0]}"
     if found.across:
@@ -121,7 +121,7 @@ def _warnings(found: Comparison) -> Iterator[str]:
     for device in sorted(_by_device(found.only_old).keys() & _by_device(found.only_new).keys()):
         yield f"On {device}, each side has cases of its own, so a rename could hide a slowdown."
     if widened := sum(case.judgement.unknown_card for case in found.cases.values()):
-        yield f"The sides share no card for {counted(widened, 'case')}, so the tolerance is wider."
+        yield f"OLD lacks NEW's card for {counted(widened, 'case')}, so the tolerance is wider."
     if found.one_round:
         yield (
             f"Little can be concluded from {counted(len(found.one_round), 'case')} with one round "

@@ -37,6 +37,7 @@ def _evidence(case: Case) -> Iterator[str]:
         yield "  If this is intended, accept it with --perf-update=slower."
     elif judgement.verdict == "new":
         yield "  Once you know that it is no worse, record it with --perf-update=new."
+        yield "  perfsuite prune removes the baselines of tests that are gone."
     elif judgement.verdict == "inconclusive":
         yield "  Stop other jobs on this machine and run it again."
         if judgement.slow_machine:

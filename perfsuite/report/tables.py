@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from perfsuite.core.code import FAMILIES
 from perfsuite.core.gate import Case
 from perfsuite.core.records import CodeRecord, Record
-from perfsuite.core.units import byte_size, counted, figure
+from perfsuite.core.units import byte_size, counted, figure, percent
 from perfsuite.report.lines import Line, colour_of
 from perfsuite.report.rows import row_for
 
@@ -52,6 +52,9 @@ def _cells(case: Case, mark_unchecked: bool) -> tuple[str, ...]:
     if isinstance(record, Record):
         figures = _timing_figures(case)
         labels += _timing_labels(record, mark_unchecked)
+        if case.judgement.noisy:
+            tolerance = case.judgement.tolerance
+            labels.append(f"noisy: tolerance {percent(tolerance)}" if tolerance else "noisy")
     else:
         figures = _code_figures(record)
         labels += _code_labels(case, record)

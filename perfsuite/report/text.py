@@ -82,6 +82,8 @@ def _advice(run: Run) -> Iterator[str]:
             f"This card is new to the baselines of {counted(widened, 'case')}, so the tolerance "
             "is wider. Add it with --perf-update=new."
         )
+    if noisy := sum(case.judgement.noisy for case in run.cases):
+        yield f"Noise widens the tolerance of {counted(noisy, 'case')}: see the rows marked noisy."
     upgrades = Counter(
         (case.record.compiler, case.judgement.other_compiler)
         for case in compared
@@ -100,7 +102,7 @@ def _conclusion(run: Run) -> Iterator[Line]:
     yield from map(Line, _advice(run))
     yield from (Line(f"Error: {error}", "red") for error in run.errors)
     if run.interrupted:
-        yield Line("The run was interrupted, so some cases were not measured.", "yellow")
+        yield Line("The run stopped early, so some cases were not measured.", "yellow")
     if not any(record.rounds for record in _timings(run)):
         why = ": no GPU was found" if run.lacked_gpu else ""
         yield Line(f"Nothing was timed{why}.", "yellow" if why or not run.cases else None)

@@ -36,6 +36,8 @@ def _recorded(case: Case) -> Iterator[Line]:
     why = judgement.reason
     if why == "has no baseline":
         why = "is new"
+    elif judgement.verdict == "same" and case.shipped_baseline:
+        why = "is unchanged, and replaces a shipped baseline"
     elif judgement.verdict == "same":
         why = "is unchanged, on a card or compiler that its baseline lacked"
     yield Line(f"Recorded {record.id} on {record.device}, which {why}")
@@ -63,10 +65,12 @@ def _refusals(acceptance: Acceptance) -> Iterator[Line]:
 def _conclusion(acceptance: Acceptance, folder: Path) -> Iterator[Line]:
     run, recorded, refused = acceptance.run, len(acceptance.recorded), len(acceptance.refused)
     if run.interrupted:
-        yield Line("The run was interrupted, so some cases were not measured.", "yellow")
+        yield Line("The run stopped early, so some cases were not measured.", "yellow")
     if not run.cases:
         yield Line("The run has no cases, so nothing was recorded.", "yellow")
         return
+    if any(case.judgement.verdict == "new" for case in acceptance.recorded):
+        yield Line("A renamed case is new, whatever its time: perfsuite prune removes old names.")
     counts = f"{recorded} recorded, {refused} refused, {len(run.cases) - recorded - refused} left"
     yield Line(f"{counted(len(run.cases), 'case')}: {counts} alone.")
     yield Line(f"The baselines are in {folder}" if recorded else "No baseline was changed.")

@@ -120,6 +120,14 @@ def test_a_row_of_json_has_null_where_a_field_does_not_apply(report):
     assert (idle["verdict"], idle["causes"]) == ("invalid", [])
 
 
+def test_a_tolerance_that_noise_has_widened_is_shown(report):
+    noisy = baseline(noise=0.05)
+    output = report(Run((decide(record(105), noisy, Policy()), case(name="steady")))).output
+    assert output.count("noisy: tolerance 1") == 1
+    assert "Noise widens the tolerance of 1 case" in output
+    assert "noisy)" in report(Run((decide(record(noise=0.05), None, Policy()),))).output
+
+
 def test_names_stay_text(report):
     output = report(Run((case(test="test[\x1b[2J\n]"),))).output
     assert "m::test[\\x1b[2J\\n] " in output

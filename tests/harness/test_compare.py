@@ -173,10 +173,15 @@ def test_each_card_in_common_is_judged_and_the_gravest_shown(compare):
     assert found.cases[0]["notes"] == ["on card card-b"]
 
 
+def test_a_card_that_old_lacks_is_judged_beside_one_that_it_has(compare):
+    new = [run(case(seed=1)), run(case(200, card="card-b"))]
+    assert compare(run(case()), new).result == (["slower"], 1)
+
+
 def test_with_no_card_in_common_all_are_pooled_under_a_wider_tolerance(compare):
     found = compare(run(case()), [run(case(103, card="card-b")), run(case(103, card="card-c"))])
     assert (found.cases[0]["rounds"], found.result) == (20, (["same"], 0))
-    assert "share no card" in found.text
+    assert "OLD lacks NEW's card" in found.text
 
 
 def test_each_compiler_is_judged(compare):
