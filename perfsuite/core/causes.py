@@ -7,15 +7,17 @@ from perfsuite.core import machine
 from perfsuite.core.baselines import Baseline
 from perfsuite.core.code_changes import kernel_changes
 from perfsuite.core.records import Facts, Kernel, Record
-from perfsuite.core.units import byte_size
+from perfsuite.core.units import byte_size, first_few
 
 NO_CAUSE = "nothing else that is recorded changed"
+_ONLY_DRIVER, _ONLY_VERSIONS = "only the driver differs", "only the versions differ"
+# These say that all else is equal.
+ALL_ELSE_EQUAL = (NO_CAUSE, _ONLY_DRIVER, _ONLY_VERSIONS)
 
 # The clock read on the chip wanders by a few percent on a healthy card.
 _CLOCK_CHANGE = 0.05
 _MEMORY_CHANGE = 0.1
 _MEMORY_SLACK_BYTES = 2**20
-_MOST_NAMES = 3
 
 
 class Causes(NamedTuple):
@@ -32,7 +34,7 @@ class Causes(NamedTuple):
         """List them for a changed time, when what did not change is news too."""
         if self.versions and not self.call:
             driver = all(change.startswith("driver ") for change in self.versions)
-            return *self.listed(), f"only the {'driver differs' if driver else 'versions differ'}"
+            return *self.listed(), _ONLY_DRIVER if driver else _ONLY_VERSIONS
         return self.listed() or (NO_CAUSE,)
 
 
@@ -104,9 +106,9 @@ def _kernel_changes(old: tuple[Kernel, ...], new: tuple[Kernel, ...]) -> Iterato
     gone = [name for name in before if all(kernel.name != name for kernel in new)]
     added = [name for name in after if all(kernel.name != name for kernel in old)]
     if gone and added:
-        yield f"kernel {_names(gone)} → {_names(added)}"
+        yield f"kernel {first_few(gone)} → {first_few(added)}"
     elif gone or added:
-        yield f"kernel {_names(gone or added)} {'gone' if gone else 'added'}"
+        yield f"kernel {first_few(gone or added)} {'gone' if gone else 'added'}"
     for name in (name for name in before if name in after):
         was, now = before[name], after[name]
         where = f" in {name}" if len(new) > 1 else ""
@@ -125,11 +127,6 @@ def _kernel_changes(old: tuple[Kernel, ...], new: tuple[Kernel, ...]) -> Iterato
             ]
         changes += _change("grid", was.grid, now.grid, _dimensions)
         yield from (change + where for change in changes)
-
-
-def _names(names: list[str]) -> str:
-    more = len(names) - _MOST_NAMES
-    return ", ".join(names[:_MOST_NAMES]) + (f" and {more} more" if more > 0 else "")
 
 
 def _dimensions(sizes: tuple[int, ...]) -> str:

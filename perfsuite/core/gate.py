@@ -12,12 +12,11 @@ from perfsuite.core.code_verdicts import judge_code
 from perfsuite.core.plain import Plain
 from perfsuite.core.records import CodeRecord, Record
 from perfsuite.core.tolerances import asked_for
+from perfsuite.core.units import first_few
 from perfsuite.core.verdicts import ROUNDS_TO_CONFIRM, Judgement, UpdateKind, judge
 
 Outcome = Literal["passed", "failed", "skipped"]
 BodyEnd = Literal["finished", "skipped", "raised"]
-
-_MOST_ORPHANS_NAMED = 3
 
 
 @dataclass(frozen=True)
@@ -130,6 +129,5 @@ def _with_claim(judgement: Judgement, claim: Judgement | None) -> Judgement:
 
 
 def _renamed(gone: Sequence[str]) -> str:
-    more = len(gone) - _MOST_ORPHANS_NAMED
-    names = ", ".join(gone[:_MOST_ORPHANS_NAMED]) + (f" and {more} more" if more > 0 else "")
+    names = first_few(gone)
     return f"has no baseline, and may be a rename, since nothing measures {names} any more"

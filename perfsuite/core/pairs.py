@@ -13,7 +13,7 @@ from perfsuite.core.baselines import (
     with_card,
     with_compiler,
 )
-from perfsuite.core.causes import NO_CAUSE
+from perfsuite.core.causes import ALL_ELSE_EQUAL
 from perfsuite.core.gate import Case, Policy
 from perfsuite.core.records import Record
 from perfsuite.core.rejudging import rejudge
@@ -105,6 +105,5 @@ def _gravest(cases: Sequence[Case]) -> Case:
 
 
 def _with_cause(case: Case, cause: str) -> Case:
-    # What the rule says of all else being equal no longer holds.
-    others = [c for c in case.judgement.causes if c != NO_CAUSE and not c.startswith("only the ")]
+    others = [other for other in case.judgement.causes if other not in ALL_ELSE_EQUAL]
     return replace(case, judgement=replace(case.judgement, causes=(cause, *others)))

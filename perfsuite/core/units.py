@@ -1,9 +1,12 @@
 """Reading and writing quantities the way people do."""
 
 import math
+from collections.abc import Sequence
 from numbers import Real
 
 from perfsuite.core.errors import InputError
+
+_MOST_NAMES = 3
 
 
 def parse_tolerance(value: object) -> float:
@@ -55,3 +58,8 @@ def byte_size(count: float) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
+
+
+def first_few(names: Sequence[str]) -> str:
+    more = len(names) - _MOST_NAMES
+    return ", ".join(names[:_MOST_NAMES]) + (f" and {more} more" if more > 0 else "")

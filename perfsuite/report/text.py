@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import get_args
 
 from perfsuite.core.gate import Case
+from perfsuite.core.mishaps import id_of_test
 from perfsuite.core.records import CodeRecord, Record
 from perfsuite.core.runs import Run
 from perfsuite.core.units import counted
@@ -39,11 +40,7 @@ def _findings(run: Run) -> Iterator[Line]:
         yield Line(headline(case), colour_of(case))
         if verdict in ("slower", "faster"):
             yield from map(Line, cause_lines(case))
-    judged = {
-        f"{case.record.module}::{case.record.test}"
-        for case in run.cases
-        if case.outcome == "failed"
-    }
+    judged = {id_of_test(case) for case in run.cases if case.outcome == "failed"}
     for mishap in run.mishaps:
         if mishap.outcome == "failed" and mishap.test not in judged:
             said = any(error in mishap.reason for error in run.errors)
