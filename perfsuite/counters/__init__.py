@@ -1,0 +1,1 @@
+"""Reads hardware counters through Nsight Compute."""

@@ -1,0 +1,1 @@
+"""Runs two versions of the code in fresh processes, for `ab` and `bisect`."""
