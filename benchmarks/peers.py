@@ -3,6 +3,7 @@
 python -m benchmarks.peers [PROCESSES]
 
 Each tool runs with its defaults, and NVBench (`pip install cuda-bench`) in a process of its own.
+NVBench goes on for up to 15 s a case when its noise target is not met; here it is stopped at 2 s.
 """
 
 import json
@@ -94,7 +95,7 @@ def run_nvbench(results: str) -> None:
 
     for kernel in KERNELS:
         register(kernel)
-    bench.run_all_benchmarks(["nvbench", "--devices", "0", "--json", results])
+    bench.run_all_benchmarks(["nvbench", "--devices", "0", "--timeout", "2", "--json", results])
 
 
 def one_process(folder: Path) -> None:

@@ -1,15 +1,10 @@
-"""Keeps the rounds of real runs of unchanged code, and nothing else of them, for replaying.
+"""The rounds of real runs of unchanged code, and nothing else of them: a line for each case."""
 
-python -m benchmarks.recorded_rounds RUN...
-"""
-
-import sys
 from pathlib import Path
 
 import msgspec
 
 from perfsuite.core.records import CardState, Method, Record, Round
-from perfsuite.store.runs import read_run
 
 FOLDER = Path(__file__).parents[1] / "tests/harness/rounds"
 METHOD = Method("device", "cold", sustained=False, move=True)
@@ -24,19 +19,15 @@ class Line(msgspec.Struct, array_like=True):
     controls_us: dict[str, float]
 
 
-def keep(run_file: str) -> None:
-    run = read_run(Path(run_file))
-    timed = [case.record for case in run.cases if isinstance(case.record, Record)]
-    quiet = [one for one in timed if one.method == METHOD and one.rounds and not one.disturbance]
-    ((device, card),) = {(one.device, one.card) for one in quiet}
-    lines = (
-        Line(one.id, one.times_us, [r.state.clock_mhz for r in one.rounds], one.controls_us)
-        for one in quiet
-    )
-    path = FOLDER / device / card / f"{''.join(filter(str.isdigit, run.started or ''))[:14]}.jsonl"
+def keep(record: Record, run: str) -> None:
+    if record.method != METHOD or not record.rounds or record.disturbance:
+        return
+    clocks = [one.state.clock_mhz for one in record.rounds]
+    path = FOLDER / record.device / record.card / f"{run}.jsonl"
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(msgspec.json.Encoder().encode_lines(lines))
-    print(f"{len(quiet)} cases in {path}")
+    with path.open("ab") as lines:
+        line = Line(record.id, record.times_us, clocks, record.controls_us)
+        lines.write(msgspec.json.encode(line) + b"\n")
 
 
 def load(path: Path) -> dict[str, Record]:
@@ -58,8 +49,3 @@ def load(path: Path) -> dict[str, Record]:
 
     lines = msgspec.json.Decoder(Line).decode_lines(path.read_bytes())
     return {line.case: record(line) for line in lines}
-
-
-if __name__ == "__main__":
-    for name in sys.argv[1:]:
-        keep(name)

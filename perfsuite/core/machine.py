@@ -9,6 +9,8 @@ from perfsuite.core.units import percent
 # A healthy card steps its clock within this range, and stays on a step for longer than a case
 # lasts, so more rounds would not average it out.
 _CLOCK_WANDER = 0.03
+# Arithmetic follows the clock and HBM does not. Halfway between them errs least for any kernel.
+_FOLLOWS_CLOCK = 0.5
 _CPU_WANDER = 0.1
 # A shared CPU's speed swings by up to this much. A control must match a larger slowdown closely,
 # or with the host's wide tolerance a swing could excuse a real doubling.
@@ -26,11 +28,11 @@ class Shift(NamedTuple):
         return f"the {self.control} control is {percent(abs(self.ratio - 1))} {how}"
 
 
-def clock_allowance(record: Record, seen: Observation) -> float:
-    """Return the slowdown that the clock's ordinary wandering could have caused."""
+def clock_effect(record: Record, seen: Observation) -> float:
+    """Return the slowdown, or the gain, to expect from the clock's ordinary wandering."""
     clock = record.clock_mhz
     drop = seen.clock_mhz / clock - 1 if clock and seen.clock_mhz else 0
-    return drop if 0 < drop <= _CLOCK_WANDER else 0
+    return drop * _FOLLOWS_CLOCK if abs(drop) <= _CLOCK_WANDER else 0
 
 
 def shifts(record: Record, seen: Observation, ratio: float) -> list[Shift]:

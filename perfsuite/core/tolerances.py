@@ -10,7 +10,7 @@ _DEFAULTS = {"device": 0.02, "events": 0.05, "host": 0.25}
 # Noise may widen a tolerance this far, which in ratio is halfway to twice the time.
 WIDEST_FOR_NOISE = 0.4
 
-_SPREADS = 3
+_SPREADS = 1.5
 _BLUNT = 1.5
 _BETWEEN_CARDS = 0.05
 
@@ -34,6 +34,6 @@ def widened(tolerance: float, record: Record, baseline: Baseline) -> float:
     observations = baseline.observations_for(record.card)
     tolerance = max(tolerance, *(_for_noise(seen.rounds_us) for seen in observations))
     if record.card in baseline.cards:
-        return tolerance + machine.clock_allowance(record, observations[0])
+        return max(tolerance + machine.clock_effect(record, observations[0]), tolerance / 2)
     times = [statistics.estimate(seen.rounds_us).value for seen in observations]
     return tolerance + max(_BETWEEN_CARDS, max(times) / min(times) - 1)

@@ -14,6 +14,7 @@ def register(config: pytest.Config) -> None:
     for line in (
         f"{REQUIRES_GPU}(*features): skip without a GPU that has these: {', '.join(FEATURES)}",
         f"{NOTE}(text): show this text beside the test's cases in perfsuite's reports",
+        "premerge: a case or two of perfsuite's suite for each effect, quick enough for each merge",
         *(f"{feature}: added by {REQUIRES_GPU}({feature!r})" for feature in FEATURES),
         *(
             f"{family}: a path of perfsuite's suite that is written for {family.title()} cards"

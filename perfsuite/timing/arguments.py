@@ -18,7 +18,6 @@ from perfsuite.timing import memory
 _ALIGNMENT = {"cuda": 512, "cpu": 64}  # what torch's allocators give
 # The rest of the free memory is left to the call's own outputs and workspace.
 _SHARE_OF_ROOM = 4
-_MOST_PLACES = 10
 
 
 class _Allocation:
@@ -129,16 +128,17 @@ class Arguments:
         outputs = [leaf for leaf in leaves(last_result) if isinstance(leaf, torch.Tensor)]
         needed = sum(allocation.size for allocation in movable)
         needed += sum(output.nbytes for output in outputs if memory.has_plain_storage(output))
-        # Earlier places stay allocated while there is room, or the allocator would hand them back.
+        # Earlier places stay allocated, in up to half of the room, or the allocator would hand them
+        # back and later rounds would only repeat the first ones.
         self._earlier_places.append(([allocation.live for allocation in movable], outputs))
         device = max(movable, key=lambda allocation: allocation.size).home.device
 
-        def fits() -> bool:
-            return needed * _SHARE_OF_ROOM <= memory.room_bytes(device)
+        def fits(copies: int) -> bool:
+            return needed * max(copies, _SHARE_OF_ROOM) <= memory.room_bytes(device)
 
-        while self._earlier_places and (len(self._earlier_places) > _MOST_PLACES or not fits()):
+        while self._earlier_places and not fits(len(self._earlier_places)):
             self._earlier_places.popleft()
-        if not fits():
+        if not fits(0):
             self.short_of_memory = True
             return
         for allocation in movable:
