@@ -12,7 +12,7 @@ from perfsuite.cli.console import check_output, format_option, output_option, pl
 from perfsuite.core import comparison
 from perfsuite.core.gate import Policy
 from perfsuite.core.units import parse_tolerance
-from perfsuite.report.comparison import comparison_json, comparison_text
+from perfsuite.report.formats import render_comparison
 from perfsuite.store.sides import files_of, read_side
 
 
@@ -54,7 +54,7 @@ def compare(
         found = comparison.compare(
             read_side(old), read_side(new), policy, across_devices=across_devices
         )
-        show(comparison_json(found) if form == "json" else comparison_text(found), output)
+        show(render_comparison(found, form), output)
         status = found.exit_status
         del found  # or the collector's first pass would walk it
     sys.exit(status)

@@ -10,11 +10,12 @@ import click
 
 from perfsuite.core.errors import InputError
 from perfsuite.core.runs import ExitStatus
+from perfsuite.report.formats import FORMATS
 from perfsuite.report.lines import Line, printable
 from perfsuite.store.writing import write_text
 
 format_option = click.option(
-    "--format", "form", type=click.Choice(["text", "json"]), default="text", show_default=True
+    "--format", "form", type=click.Choice(FORMATS), default="text", show_default=True
 )
 output_option = click.option(
     "-o", "--output", type=click.Path(path_type=Path), help="Write to this file."
@@ -40,6 +41,8 @@ def plain_errors() -> Iterator[None]:
 
 
 def show(report: str | Iterable[Line], output: Path | None = None) -> None:
+    """Print a document in UTF-8, and coloured lines in the terminal's own encoding."""
+    is_document = isinstance(report, str)
     if not isinstance(report, str):
         report = "".join(
             f"{click.style(text, fg=colour) if colour and not output else text}\n"
@@ -49,7 +52,7 @@ def show(report: str | Iterable[Line], output: Path | None = None) -> None:
         write_text(output, report)
         return
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
+        sys.stdout.reconfigure(encoding="utf-8" if is_document else None, errors="backslashreplace")
     click.echo(report, nl=False)
 
 

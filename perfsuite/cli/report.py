@@ -7,8 +7,7 @@ import click
 
 from perfsuite.cli.console import check_output, format_option, output_option, plain_errors, show
 from perfsuite.core.runs import exit_status
-from perfsuite.report.rows import json_report
-from perfsuite.report.text import text_report
+from perfsuite.report.formats import render_run
 from perfsuite.store.runs import read_run
 
 
@@ -24,5 +23,5 @@ def report(run_file: Path, form: str, output: Path | None) -> None:
     with plain_errors():
         run = read_run(run_file)
         check_output(output, [run_file])
-        show(json_report(run) if form == "json" else text_report(run), output)
+        show(render_run(run, form), output)
     sys.exit(exit_status(run))

@@ -34,6 +34,10 @@ class Comparison:
     across: Mapping[Key, Sequence[Key]]  # those only in NEW that OLD has on another model
     one_round: frozenset[Key]
     versions: Mapping[str, Versions]
+    # What a command that made the runs knows of them, set with `dataclasses.replace`.
+    names: tuple[str, str] | None = None  # of OLD and NEW, such as a ref
+    notes: tuple[str, ...] = ()  # shown among the warnings
+    doubts: tuple[str, ...] = ()  # the same, and they turn a pass into exit status 3
 
     @property
     def compared(self) -> int:
@@ -49,7 +53,8 @@ class Comparison:
         # An interrupted run lacks cases for that reason alone.
         if self.lost or (self.strict and self.only_old and not new.interrupted):
             return ExitStatus.FAILED
-        return status if self.compared or status == ExitStatus.FAILED else ExitStatus.UNDECIDED
+        decided = status == ExitStatus.FAILED or (self.compared and not self.doubts)
+        return status if decided else ExitStatus.UNDECIDED
 
 
 def compare(old: Side, new: Side, policy: Policy, *, across_devices: bool = False) -> Comparison:

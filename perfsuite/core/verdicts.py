@@ -29,6 +29,7 @@ class Judgement(Plain, frozen=True):
     verdict: Verdict
     reason: str = ""  # reads on from the case's id
     baseline_us: Microseconds | None = None
+    baseline_rounds_us: tuple[Microseconds, ...] = ()
     ratio: Positive | None = None  # new time over old
     interval: tuple[float, float] | None = None  # of the ratio
     tolerance: float | None = None
@@ -121,6 +122,7 @@ def _compare(record: Record, baseline: Baseline, tolerance: float) -> Judgement:
     compared = Judgement(
         "same",
         baseline_us=old_us,
+        baseline_rounds_us=tuple(old),
         ratio=ratio.value,
         interval=(ratio.low, ratio.high) if bounded else None,
         tolerance=tolerance,

@@ -1,1 +1,1 @@
-"""Turns runs into text and JSON."""
+"""Turns runs and comparisons into text, Markdown, HTML and JSON."""

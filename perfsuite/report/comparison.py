@@ -24,6 +24,7 @@ def comparison_json(found: Comparison) -> str:
     unknown = {"checked": None} if found.new.kind == "baselines" else {}
     lost = {key: mishap.outcome for key, mishap in found.lost.items()}
     return as_json(
+        "comparison",
         {
             "versions": {name: sides._asdict() for name, sides in found.versions.items()},
             "cases": [vars(row_for(case)) | unknown for case in found.cases.values()],
@@ -33,7 +34,7 @@ def comparison_json(found: Comparison) -> str:
             "warnings": list(_warnings(found)),
             "errors": found.new.errors,
             "exit_status": int(found.exit_status),
-        }
+        },
     )
 
 
@@ -51,6 +52,8 @@ def comparison_text(found: Comparison) -> list[Line]:
 
 
 def _versions(found: Comparison) -> Iterator[Line]:
+    if found.names:
+        yield Line("OLD is {}, and NEW is {}.".format(*found.names))
     if found.versions:
         yield Line("Versions that differ:")
     for name, (old, new) in found.versions.items():
@@ -99,6 +102,7 @@ def _by_device(keys: Sequence[Key]) -> Mapping[str, list[str]]:
 
 
 def _warnings(found: Comparison) -> Iterator[str]:
+    yield from (*found.doubts, *found.notes)
     for name, side in (("OLD", found.old), ("NEW", found.new)):
         if side.copies:
             yield f"Left out {counted(side.copies, 'file')} in {name} for repeating another's run."

@@ -2,6 +2,7 @@
 
 import functools
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import msgspec
@@ -12,6 +13,7 @@ from perfsuite.core.runs import Run, exit_status
 from perfsuite.core.work import Work
 
 _NO_WORK = Work()
+_JSON_VERSION = 1  # a new field leaves it alone
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -105,10 +107,12 @@ def json_report(run: Run) -> str:
         "errors": run.errors,
         "exit_status": int(exit_status(run)),
     }
-    return as_json(report)
+    return as_json("report", report)
 
 
-def as_json(report: object) -> str:
+def as_json(kind: str, fields: Mapping[str, object]) -> str:
+    """Write a command's output, which opens by saying what it is, as our files do."""
+    report = {"format": f"perfsuite-{kind}", "version": _JSON_VERSION, **fields}
     # The standard library escapes all but ASCII, which suits any console, but it indents slowly.
     try:
         return msgspec.json.format(json.dumps(report, allow_nan=False), indent=2) + "\n"

@@ -1,0 +1,100 @@
+"""GitHub's Markdown, in which names stay text and a document fits a pull-request comment."""
+
+import re
+from collections.abc import Collection, Iterable, Sequence
+from typing import NamedTuple
+
+from perfsuite.report.lines import printable
+
+# A comment holds 65,536 characters. Bytes are never fewer, and a workflow may add a few lines.
+_MOST_BYTES = 64_000
+_LONGEST_TEXT = 500
+_INERT_WORD = re.compile(r"(?!.*(www\.|gh-\d))\(?([^\W_]|[-+.,%'/×→]|(?<=\w)_(?=[^\W_]))*[).,:;]*")
+_OPENS_A_BLOCK = re.compile(r"[-+]+|\d+[.)]")
+
+
+class Section(NamedTuple):
+    """A title and its items, all Markdown already. Items that do not fit are counted instead."""
+
+    title: str
+    items: Sequence[str]
+    head: str = ""  # what comes before the first item, such as a table's headings
+    folded: bool = False  # the title is then HTML, and must hold no user's text
+
+
+def code(text: str) -> str:
+    """Show a name as it is."""
+    text = _clipped(text)
+    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    padding = " " if text.strip() and {text[0], text[-1]} & {"`", " "} else ""
+    return f"{fence}{padding}{text or ' '}{padding}{fence}"
+
+
+def escape(text: str) -> str:
+    """Show a sentence as it is, with each word that could be markup as code.
+
+    Backslashes would not do: GitHub finds mentions, links and emoji after it has removed them.
+    """
+    words = _clipped(text).split()
+    return " ".join(
+        word
+        if _INERT_WORD.fullmatch(word.lower()) and (index or not _OPENS_A_BLOCK.fullmatch(word))
+        else code(word)
+        for index, word in enumerate(words)
+    )
+
+
+def table(
+    title: str,
+    headings: Sequence[str],
+    rows: Iterable[Sequence[str]],
+    *,
+    right: Collection[str] = (),
+    folded: bool = False,
+) -> Section:
+    """Lay out cells that are Markdown already. `right` names the columns of figures."""
+    rule = ["--:" if heading in right else "---" for heading in headings]
+    return Section(title, list(map(_row, rows)), f"{_row(headings)}\n{_row(rule)}", folded)
+
+
+def document(opening: str, sections: Iterable[Section]) -> str:
+    """Join a short opening and a few sections. The earlier a section, the more of it is kept."""
+    filled = [section for section in sections if section.items]
+    spare = _MOST_BYTES - _size(opening) - sum(_size(written(one, 0) + one.head) for one in filled)
+    parts = [opening]
+    for index, section in enumerate(filled):
+        # Half is held back, so that one long section does not leave the others empty.
+        allowed = spare if index == len(filled) - 1 else spare // 2
+        count = used = 0
+        while count < len(section.items) and used + _size(section.items[count]) <= allowed:
+            used += _size(section.items[count])
+            count += 1
+        spare -= used
+        parts.append(written(section, count))
+    return "\n\n".join(parts) + "\n"
+
+
+def written(section: Section, count: int) -> str:
+    """Write a section with its first `count` items."""
+    title, items, head, folded = section
+    body = "\n".join(filter(None, (head, *items[:count]))) if count else ""
+    rest = f"_and {len(items) - count} more_" if len(items) > count else ""
+    if folded:
+        parts = [f"<details><summary>{title}</summary>", body, rest, "</details>"]
+    else:
+        parts = [title and f"### {title}", body, rest]
+    return "\n\n".join(filter(None, parts))
+
+
+def _row(cells: Sequence[str]) -> str:
+    return "| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |"
+
+
+def _clipped(text: str) -> str:
+    text = printable(text)
+    half = _LONGEST_TEXT // 2
+    return text if len(text) <= _LONGEST_TEXT else f"{text[:half]}…{text[1 - half :]}"
+
+
+def _size(text: str) -> int:
+    return len(text.encode()) + 4  # with the line breaks around it
