@@ -1,0 +1,117 @@
+"""What the sides of one command share: the user's tree and orders, and a folder to work in."""
+
+import functools
+import os
+import shutil
+import signal
+import subprocess
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from perfsuite.core.errors import FileError, InputError
+from perfsuite.trials import checkouts
+from perfsuite.trials.commands import complaint
+
+WITNESS = "perfsuite_witness"
+_NO_BASELINES = "the sides are compared with each other, and not with baselines"
+_REFUSED = {
+    "--perf-update": _NO_BASELINES,
+    "--perf-baselines": _NO_BASELINES,
+    "--perf-json": "there are many runs, so see --help for what can be written",
+    "--perf-html": "there are many runs, so see --help for what can be written",
+}
+
+
+@dataclass
+class Bench:
+    tree: Path  # the repository's root or, outside one, the working directory
+    in_repository: bool
+    arguments: Sequence[str]
+    build: str | None
+    scratch: Path
+    say: Callable[[str], None]
+    shipped_suite: bool = False
+
+    @property
+    def sides(self) -> Path:
+        return self.scratch / "sides"
+
+    @property
+    def injected(self) -> Path:
+        return self.scratch / "injected"
+
+    @functools.cached_property
+    def sources(self) -> set[Path]:
+        return set(checkouts.working_files(self.tree))
+
+    @functools.cached_property
+    def several_cards(self) -> bool:
+        from perfsuite.gpu.cards import visible_cards
+
+        return len(visible_cards()) > 1
+
+
+@contextmanager
+def open_bench(
+    root: Path | None, arguments: Sequence[str], build: str | None, say: Callable[[str], None]
+) -> Iterator[Bench]:
+    for argument in arguments:
+        if why := _REFUSED.get(option := argument.partition("=")[0]):
+            raise InputError(f"{option} has no use here: {why}.")
+    if build is not None and not build.strip():
+        raise InputError("--build needs a command.")
+    # A cancelled job or a closed terminal then clears up as Ctrl-C does.
+    endings = (signal.SIGTERM, signal.SIGHUP)
+    handlers = [signal.getsignal(one) for one in endings]
+    for one, handler in zip(endings, handlers, strict=True):
+        if handler != signal.SIG_IGN:  # as under nohup
+            signal.signal(one, signal.default_int_handler)
+    try:
+        with tempfile.TemporaryDirectory(prefix="perfsuite-", ignore_cleanup_errors=True) as folder:
+            tree = root or Path.cwd().resolve()
+            bench = Bench(tree, root is not None, arguments, build, Path(folder).resolve(), say)
+            bench.injected.mkdir()
+            for source, name in (("redirect", "sitecustomize"), ("witness", WITNESS)):
+                shutil.copy(Path(__file__).with_name(f"{source}.py"), bench.injected / f"{name}.py")
+            yield bench
+    except OSError as error:
+        where = f" {error.filename}" if error.filename else " a temporary file"
+        raise FileError(f"Cannot use{where}: {str(error.strerror).lower()}.") from None
+    finally:
+        for one, handler in zip(endings, handlers, strict=True):
+            signal.signal(one, handler)
+
+
+def find_interpreter(text: str) -> str:
+    """Return the Python that a path, a command or an environment's folder names."""
+    path = os.path.expanduser(text)
+    found = text and shutil.which(os.path.join(path, "bin/python") if os.path.isdir(path) else path)
+    if not found:
+        raise InputError(f"There is no Python interpreter at {text!r}.")
+    python = os.path.abspath(found)  # not resolved, since a link is what selects an environment
+    probe = "import perfsuite, pytest, xdist; print('ready')"
+    try:
+        done = subprocess.run(
+            [python, "-B", "-c", probe],
+            cwd=os.sep,
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(inherited_path())},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+        )
+    except OSError as error:
+        raise InputError(f"Cannot run {text!r}: {str(error.strerror).lower()}.") from None
+    if "No module named 'perfsuite'" in done.stderr:
+        raise InputError(f"perfsuite is not installed for {text!r}: install it there too.")
+    if not done.stdout.endswith("ready\n"):
+        raise InputError(f"{text!r} is not a Python that runs perfsuite: {complaint(done.stderr)}.")
+    return python
+
+
+def inherited_path() -> list[str]:
+    entries = os.environ.get("PYTHONPATH", "").split(os.pathsep)
+    return [os.path.abspath(entry) for entry in entries if entry]

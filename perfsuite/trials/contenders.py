@@ -1,0 +1,196 @@
+"""One side: a copy of the code and an interpreter, and the fresh processes that measure them."""
+
+import json
+import os
+import shutil
+import sys
+import tempfile
+import time
+from collections.abc import Collection
+from pathlib import Path
+
+from perfsuite.core.errors import InputError
+from perfsuite.core.runs import ExitStatus, Run
+from perfsuite.store.runs import read_own_run
+from perfsuite.trials import checkouts, redirect
+from perfsuite.trials.bench import WITNESS, Bench, inherited_path
+from perfsuite.trials.commands import complaint, run_logged
+from perfsuite.trials.git import clean_environment
+
+NATIVE_SOURCES = {
+    **dict.fromkeys((".c", ".cc", ".cpp", ".cxx", ".cu", ".pyx", ".rs"), "source"),
+    **dict.fromkeys((".h", ".hh", ".hpp", ".hxx", ".cuh", ".inc", ".inl", ".pxd"), "header"),
+}
+_BINARIES = (".so", ".cubin", ".fatbin", ".ptx", ".o", ".a")
+# A process with no worker has no guard against a hang but this, on top of ten of the longest run.
+_PATIENCE_S = 120
+
+
+class DoesNotRunError(InputError):
+    """A side cannot be checked out, built or started."""
+
+    def __init__(self, name: str, why: str) -> None:
+        super().__init__(f"Cannot measure {name}: {why}.")
+        self.why = why
+
+
+class Contender:
+    def __init__(
+        self, bench: Bench, name: str, commit: str | None = None, python: str = sys.executable
+    ) -> None:
+        """With no commit, it is the working tree."""
+        self.bench, self.name, self._commit, self._python = bench, name, commit, python
+        bench.sides.mkdir(exist_ok=True)
+        self.home = Path(tempfile.mkdtemp(prefix="", dir=bench.sides))
+        self.copy = self.home / "tree" / bench.tree.name if bench.in_repository else bench.tree
+        self._folder = self.copy / Path.cwd().resolve().relative_to(bench.tree)
+        self.built = bench.build is not None
+        self.files: list[Path] = []
+        self.runs: list[Run] = []
+        self.modules: dict[str, Path] = {}
+        self.native_files: set[Path] = set()
+        self.tolerance: str | None = None  # from the project's settings
+        self._prefers_own_packages = False
+        self._longest_s = 0.0
+
+    @property
+    def loaded(self) -> set[Path]:
+        return {*self.modules.values(), *self.native_files}
+
+    def prepare(self, *, prefer_own_packages: bool) -> None:
+        """Copy and build. Its own packages can come before those that are installed as copies."""
+        bench, self._prefers_own_packages = self.bench, prefer_own_packages
+        if not bench.in_repository:
+            return
+        try:
+            if self._commit:
+                self.files = checkouts.export_commit(bench.tree, self._commit, self.copy)
+            else:
+                self.files = checkouts.copy_working_tree(bench.tree, self.copy)
+        except InputError as error:
+            raise DoesNotRunError(self.name, str(error).removesuffix(".")) from None
+        self._folder.mkdir(parents=True, exist_ok=True)
+        if bench.build:
+            bench.say(f"Building {self.name}")
+            # With these, pip installs for this side alone, and `python` is this side's.
+            search = os.pathsep.join((os.path.dirname(self._python), *os.get_exec_path()))
+            variables = clean_environment() | {"PIP_TARGET": str(self._site), "PATH": search}
+            log = self.home / "build.log"
+            if run_logged(bench.build, self._folder, variables, log):
+                raise DoesNotRunError(self.name, f"its build failed with {_complaint_in(log)}")
+        # After the build, which would take the user's old objects for its own.
+        checkouts.lend_ignored_files(bench.tree, self.copy, bench.sources)
+
+    def discard(self) -> None:
+        shutil.rmtree(self.home, ignore_errors=True)
+
+    def measure(self, tests: Collection[str] | None = None) -> None:
+        """Run one more process, of every test or of these.
+
+        Chosen tests have run before, so they go without a worker, which takes a while to start.
+        """
+        run = None if tests is None else self._process(tests, in_worker=False)
+        if run is None or any(mishap.outcome == "failed" for mishap in run.mishaps):
+            run = self._process(tests, in_worker=True)
+        assert run is not None
+        self.runs.append(run)
+
+    @property
+    def _site(self) -> Path:
+        return self.home / "site"
+
+    def _process(self, tests: Collection[str] | None, *, in_worker: bool) -> Run | None:
+        bench, arguments = self.bench, self._arguments()
+        if arguments is None:
+            return Run(())
+        notes = Path(tempfile.mkdtemp(prefix="process-", dir=self.home))
+        plan, run_file, log = notes / "plan.json", notes / "run.json", notes / "log"
+        orders = {
+            "tree": str(bench.tree),
+            "copy": str(self.copy),
+            "notes": str(notes),
+            "tests": None if tests is None else sorted(tests),
+            "shipped_suite": bench.shipped_suite,
+            "native_suffixes": [*NATIVE_SOURCES, *_BINARIES] if self._prefers_own_packages else [],
+        }
+        plan.write_text(json.dumps(orders))
+        workers = ["-n0"] if not in_worker else ["-n1"] if bench.several_cards else []
+        ours = [
+            *("-p", WITNESS, "--color=no", "--continue-on-collection-errors", *workers),
+            *(f"--perf-json={run_file}", f"--perf-baselines={notes / 'none'}"),
+            *("-o", "perf_strict=false", "-o", f"cache_dir={notes / 'cache'}"),
+        ]
+        command = [self._python, "-P", "-m", "perfsuite", "run", *arguments, *ours]
+        timeout_s = None if in_worker else _PATIENCE_S + 10 * self._longest_s
+        start = time.monotonic()
+        status = run_logged(command, self._folder, self._environment(plan), log, timeout_s)
+        self._longest_s = max(self._longest_s, time.monotonic() - start)
+        self._read_notes(notes)
+        if not in_worker and (status is None or not run_file.exists()):
+            return None
+        run = read_own_run(run_file) if run_file.exists() else None
+        # The run file says that pytest stopped, and only its output says why.
+        unexplained = run and not run.cases and all(e.startswith("pytest ") for e in run.errors)
+        if run is None or (status == ExitStatus.BAD_INPUT and unexplained):
+            raise DoesNotRunError(self.name, f"pytest stopped with {_complaint_in(log)}")
+        return run
+
+    def _arguments(self) -> list[str] | None:
+        """Point paths at the copy, and drop those that it lacks. None if no path is left."""
+        tree, given = self.bench.tree, self.bench.arguments
+        found, kept, dropped = [], 0, 0
+        for before, argument in zip(("", *given), given, strict=False):
+            text, separator, test = argument.partition("::")
+            path = Path(os.path.realpath(text))
+            if before in ("-k", "-m", "-p") or not text or not os.path.exists(text):
+                found.append(argument)
+                continue
+            if path.is_relative_to(tree):
+                path = self.copy / path.relative_to(tree)
+            is_value = before in ("-c", "--ignore", "--deselect", "--rootdir", "--confcutdir")
+            if is_value:
+                found.append(argument if before == "--deselect" else str(path))
+            elif path.exists():
+                found.append(f"{path}{separator}{test}")
+                kept += 1
+            else:
+                dropped += 1
+        return None if dropped and not kept else found
+
+    def _environment(self, plan: Path) -> dict[str, str]:
+        own: list[Path] = [self._site] if self._site.exists() else []
+        if self._prefers_own_packages:
+            own += self._package_roots()
+        search = (self.bench.injected, *own, *inherited_path())
+        variables = clean_environment() | {
+            redirect.PLAN: str(plan),
+            "PYTHONPATH": os.pathsep.join(map(str, search)),
+            # torch keeps an extension by its name, so the sides would overwrite each other's.
+            "TORCH_EXTENSIONS_DIR": str(self.home / "extensions"),
+        }
+        in_place = {} if self.bench.in_repository else {"PYTHONDONTWRITEBYTECODE": "1"}
+        return variables | in_place
+
+    def _package_roots(self) -> list[Path]:
+        """Where the projects that hold the working directory keep their packages, by custom."""
+        above = [up for up in (self._folder, *self._folder.parents) if up.is_relative_to(self.copy)]
+        markers = ("pyproject.toml", "setup.py")
+        projects = [up for up in above if any((up / marker).exists() for marker in markers)]
+        roots = (root for project in projects for root in (project / "src", project))
+        return [root for root in roots if root.is_dir() and not (root / "__init__.py").exists()]
+
+    def _read_notes(self, notes: Path) -> None:
+        for file in notes.glob("*.jsonl"):
+            for line in file.read_text("ascii").split("\n")[:-1]:  # a kill may cut the last short
+                seen = json.loads(line)
+                self.modules |= {name: _real(path) for name, path in seen["modules"].items()}
+                self.native_files.update(map(_real, seen["files"]))
+                self.tolerance = seen["tolerance"]
+
+
+def _real(path: str) -> Path:
+    return Path(os.path.realpath(path))
+
+
+def _complaint_in(log: Path) -> str:
+    return f"“{complaint(log.read_text('utf-8', 'replace'))}”"

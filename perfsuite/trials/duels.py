@@ -1,0 +1,110 @@
+"""Measures two sides in turn, until core's rule has settled every case."""
+
+import dataclasses
+from collections.abc import Collection, Iterator, Sequence
+
+from msgspec.structs import replace
+
+from perfsuite.core.comparison import Comparison, compare
+from perfsuite.core.gate import Case, Policy
+from perfsuite.core.mishaps import id_of_test
+from perfsuite.core.records import Record
+from perfsuite.core.runs import Run
+from perfsuite.core.sides import Key, disturbance, key_of, side_of_runs
+from perfsuite.core.units import counted, first_few, parse_tolerance
+from perfsuite.trials import provenance
+from perfsuite.trials.contenders import Contender
+
+# The rounds of one process share its luck, such as an autotuner's choice. So a slowdown must
+# show in this many pairs of processes, and in all but one if it takes the most.
+PAIRS_TO_CONFIRM, MOST_PAIRS = 3, 5
+
+
+def duel(
+    old: Contender,
+    new: Contender,
+    policy: Policy,
+    tests: Collection[str] | None = None,
+    pairs_to_confirm: int = PAIRS_TO_CONFIRM,
+) -> Comparison:
+    """Add pairs of processes: one of `tests`, or of all, and then more of the cases in doubt."""
+    for pair in range(1, MOST_PAIRS + 1):
+        for side in (old, new):
+            what = "" if tests is None else f", {counted(len(tests), 'test')}"
+            side.bench.say(f"Measuring {side.name} (process {len(side.runs) + 1}{what})")
+            side.measure(tests)
+        found = judged(old.runs, new.runs, with_settings(policy, new))
+        doubts = provenance.doubts(old, new)
+        unconfirmed = {
+            key
+            for key, case in found.cases.items()
+            if not _borne_out(case, old.runs, new.runs, pairs_to_confirm, pair == MOST_PAIRS)
+        }
+        tests = {
+            id_of_test(case)
+            for key, case in found.cases.items()
+            if key in unconfirmed or (key not in found.only_new and in_doubt(case))
+        }
+        if not tests or doubts or found.new.errors:
+            break
+    cases = {
+        key: _unconfirmed(case, policy) if key in unconfirmed else case
+        for key, case in found.cases.items()
+    }
+    return dataclasses.replace(
+        found, cases=cases, names=(old.name, new.name), doubts=(*doubts, *_gaps(found, old.name))
+    )
+
+
+def judged(old: Sequence[Run], new: Sequence[Run], policy: Policy) -> Comparison:
+    return compare(side_of_runs(old), side_of_runs(new), policy)
+
+
+def with_settings(policy: Policy, side: Contender) -> Policy:
+    if policy.tolerance is None and side.tolerance:
+        return dataclasses.replace(policy, tolerance=parse_tolerance(side.tolerance))
+    return policy
+
+
+def in_doubt(case: Case) -> bool:
+    """Tell whether another pair of processes could change a verdict."""
+    judgement = case.judgement
+    if not isinstance(case.record, Record) or judgement.verdict in ("new", "invalid"):
+        return False
+    return judgement.verdict == "inconclusive" or not judgement.settled
+
+
+def _borne_out(case: Case, old: Sequence[Run], new: Sequence[Run], least: int, last: bool) -> bool:
+    """Tell whether the processes agree, each by itself, if their pooled rounds are slower."""
+    ratio, tolerance = case.judgement.ratio, case.judgement.tolerance
+    if case.judgement.verdict != "slower" or not ratio or not tolerance or ratio <= 1 + tolerance:
+        return True
+    # From the latest back, since only those were taken side by side.
+    pairs = list(
+        zip(_times(old[::-1], key_of(case)), _times(new[::-1], key_of(case)), strict=False)
+    )
+    agreeing = sum(after > before * (1 + tolerance / 2) for before, after in pairs)
+    return agreeing >= max(least, len(pairs) - 1 if last else len(pairs))
+
+
+def _times(runs: Sequence[Run], key: Key) -> Iterator[float]:
+    for case in (case for run in runs for case in run.cases if key_of(case) == key):
+        if isinstance(case.record, Record) and case.record.time_us and not disturbance(case):
+            yield case.record.time_us
+
+
+def _unconfirmed(case: Case, policy: Policy) -> Case:
+    reason = f"is inconclusive: it {case.judgement.reason}, but too few processes bear that out"
+    judgement = replace(case.judgement, verdict="inconclusive", reason=reason, accepted_by=None)
+    return replace(case, judgement=judgement, outcome="failed" if policy.strict else "skipped")
+
+
+def _gaps(found: Comparison, old_name: str) -> Iterator[str]:
+    """A case is no mere addition if the other side has its test and could not run it."""
+    failed = {mishap.test: mishap for mishap in found.old.mishaps if mishap.outcome == "failed"}
+    tests = dict.fromkeys(id_of_test(found.cases[key]) for key in found.only_new)
+    if broken := [test for test in tests if test in failed]:
+        why = failed[broken[0]].reason
+        yield f"{first_few(broken)} failed in {old_name}, which left nothing to compare with: {why}"
+    if tests and found.old.errors:
+        yield f"{old_name} had an error, so the cases that it lacks may not be new."

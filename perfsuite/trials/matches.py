@@ -1,0 +1,84 @@
+"""Sets up the two sides of `perfsuite ab`."""
+
+import dataclasses
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from perfsuite.core.comparison import Comparison
+from perfsuite.core.errors import InputError
+from perfsuite.core.gate import Policy
+from perfsuite.store.runs import write_run
+from perfsuite.trials import git
+from perfsuite.trials.bench import find_interpreter, open_bench
+from perfsuite.trials.contenders import Contender
+from perfsuite.trials.duels import duel
+
+_KEPT = ("old", "new")
+
+
+@dataclass(frozen=True)
+class Match:
+    base: str | None
+    base_python: str | None
+    python: str | None
+    build: str | None
+    arguments: Sequence[str]
+    keep: Path | None
+
+    def play(self, policy: Policy, say: Callable[[str], None]) -> Comparison:
+        root = self._root()
+        commit = git.resolve(root, self.base).id if root and self.base is not None else None
+        old_python, new_python = (
+            sys.executable if text is None else find_interpreter(text)
+            for text in (self.base_python, self.python)
+        )
+        if self.keep and any(any((self.keep / side).glob("*")) for side in _KEPT):
+            raise InputError(f"{self.keep} already holds runs, which would mix with these.")
+        with open_bench(root, self.arguments, self.build, say) as bench:
+            old = Contender(bench, self._name(self.base, self.base_python), commit, old_python)
+            new = Contender(bench, self._name(None, self.python), None, new_python)
+            try:
+                # Two environments may each have the project installed, built for their own torch.
+                for side in (new, old):  # the working tree first, since its owner may be editing
+                    side.prepare(prefer_own_packages=commit is not None)
+                found = duel(old, new, policy)
+                if commit is None and _found_no_test(found) and not self._names_a_path():
+                    say("No test here uses perfsuite, so its own suite is compared.")
+                    bench.shipped_suite, old.runs, new.runs = True, [], []
+                    found = duel(old, new, policy)
+            finally:
+                self._keep_runs(old, new)
+        return dataclasses.replace(found, notes=(*found.notes, *_unmeasured(new)))
+
+    def _root(self) -> Path | None:
+        try:
+            return git.find_root(Path.cwd())
+        except git.GitError:
+            if self.base is None and self.build is None:
+                return None
+            raise
+
+    def _name(self, ref: str | None, python: str | None) -> str:
+        if self.base is None:
+            return python or sys.executable
+        return (ref or "the working tree") + (f" under {python}" if python else "")
+
+    def _names_a_path(self) -> bool:
+        return any(Path(word.partition("::")[0]).exists() for word in self.arguments if word)
+
+    def _keep_runs(self, *sides: Contender) -> None:
+        for name, side in zip(_KEPT, sides, strict=True):
+            for number, run in enumerate(side.runs if self.keep else (), 1):
+                write_run(Path(self.keep or "", name, f"{number}.json"), run)
+
+
+def _found_no_test(found: Comparison) -> bool:
+    return not any(side.cases or side.mishaps or side.errors for side in (found.old, found.new))
+
+
+def _unmeasured(side: Contender) -> list[str]:
+    if any(run.lacked_gpu for run in side.runs):
+        return ["No GPU was found, so only compiled code and host-timed cases were compared."]
+    return []

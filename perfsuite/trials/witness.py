@@ -1,0 +1,94 @@
+"""The pytest plugin of one side's process: it picks the tests, and notes what they really loaded.
+
+This file is copied out, so that it also runs beside another version of perfsuite.
+"""
+
+import json
+import os
+import sys
+from collections.abc import Generator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from perfsuite.plugin.project import Project, suite_folder
+
+
+class Witness:
+    def __init__(self, config: pytest.Config, plan: dict[str, Any]) -> None:
+        self._config, self._plan = config, plan
+        self._modules: dict[str, str] = {}
+        self._files: set[str] = set()
+        self._opened: set[str] = set()
+        self._suffixes = tuple(plan["native_suffixes"])
+        if self._suffixes:
+            sys.addaudithook(self._audit)
+
+    def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
+        """Note the native files that are read, or handed to a tool such as the disassembler."""
+        if event == "open":
+            self._note(arguments[0])
+        elif event == "subprocess.Popen" and isinstance(arguments[1], list | tuple):
+            for word in arguments[1]:
+                self._note(word)
+
+    def _note(self, word: object) -> None:
+        if isinstance(word, str | Path) and str(word).endswith(self._suffixes):
+            self._opened.add(os.path.abspath(word))
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
+        project, wanted = Project(self._config), self._plan["tests"]
+        items[:] = [
+            item
+            for item in items
+            if not {"perf", "codegen"}.isdisjoint(getattr(item, "fixturenames", ()))
+            and (wanted is None or project.test_id(item) in wanted)
+        ]
+
+    def pytest_runtest_logfinish(self) -> None:
+        """Write after each test, since the next may end the process."""
+        if hasattr(self._config, "workerinput") or not self._config.option.tx:
+            self.pytest_sessionfinish()
+
+    def pytest_sessionfinish(self) -> None:
+        modules = {}
+        for name, module in list(sys.modules.items()):
+            # Not by getattr, which would wake a lazy module.
+            with suppress(AttributeError):
+                file = object.__getattribute__(module, "__dict__").get("__file__")
+                if isinstance(file, str) and name not in self._modules:
+                    modules[name] = os.path.abspath(file)
+        files = (self._opened | _mapped_files()) - self._files
+        self._modules |= modules
+        self._files |= files
+        tolerance = self._config.getoption("perf_tolerance")
+        seen = {
+            "modules": modules,
+            "files": sorted(files),
+            "tolerance": tolerance or self._config.getini("perf_tolerance") or None,
+        }
+        with Path(self._plan["notes"], f"{os.getpid()}.jsonl").open("a", encoding="ascii") as notes:
+            notes.write(json.dumps(seen) + "\n")
+
+
+def _mapped_files() -> set[str]:
+    with suppress(OSError):
+        lines = os.fsdecode(Path("/proc/self/maps").read_bytes()).splitlines()
+        executable = (line for line in lines if " r-xp " in line and "/" in line)
+        return {line[line.index("/") :] for line in executable}
+    return set()
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_cmdline_main(config: pytest.Config) -> Generator[None, int, int]:
+    plan = json.loads(Path(os.environ["PERFSUITE_TRIAL"]).read_bytes())
+    # The project's settings may ask for these, and there are no baselines here.
+    config.option.perf_update, config.option.perf_strict = [], False
+    own_clone = suite_folder().resolve() == (config.rootpath / "tests/suite").resolve()
+    if not (plan["shipped_suite"] or own_clone):
+        config.args_source = pytest.Config.ArgsSource.ARGS  # with no path, what pytest would run
+    config.pluginmanager.register(Witness(config, plan))
+    return (yield)
