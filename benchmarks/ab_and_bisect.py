@@ -1,0 +1,99 @@
+"""Plants a slowdown among 16 commits of the example project, and has `ab` and `bisect` find it.
+
+    python -m benchmarks.ab_and_bisect [ab-harmless] [ab-slow] [bisect]
+
+On a GPU the timed cases alone decide. With none it rehearses on the compiled code. It needs nvcc.
+"""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from perfsuite.gpu.cards import visible_cards
+
+ROOT = Path(__file__).parents[1]
+COMMITS, SLOW_COMMIT = 16, 11
+BUILD = "python setup.py -q build_ext --inplace"
+# A subject, a file, and the text to replace in it.
+ON_GPU = ("Take one more step", "csrc/kepler.cu", "STEPS = 20", "STEPS = 21")
+WITHOUT_GPU = ("Use smaller blocks", "src/tinyops/residual.py", "BLOCK = 1024", "BLOCK = 256")
+
+
+def git(project, *arguments):
+    identity = ("-c", "user.name=Example", "-c", "user.email=example@example.invalid")
+    command = ["git", *identity, "-c", "commit.gpgsign=false", *arguments]
+    return subprocess.check_output(command, cwd=project, text=True).strip()
+
+
+def make_history(project, planted):
+    """Return the first commit, and the 16 that follow it."""
+    left_out = shutil.ignore_patterns("runs", "build", "*.so", "*.egg-info", "__pycache__")
+    shutil.copytree(ROOT / "examples/project", project, ignore=left_out)
+    git(project, "init", "--quiet")
+    git(project, "add", ".")
+    git(project, "commit", "--quiet", "--message=Start")
+    for number in range(1, COMMITS + 1):
+        if number == SLOW_COMMIT:
+            subject, name, before, after = planted
+            text = (project / name).read_text()
+            assert before in text
+            (project / name).write_text(text.replace(before, after))
+        else:
+            subject, name = f"Add note {number}", ("residual", "swiglu", "kepler")[number % 3]
+            with (project / f"src/tinyops/{name}.py").open("a") as file:
+                file.write(f"# Note {number}.\n")
+        git(project, "commit", "--quiet", "--all", f"--message={subject}")
+    return git(project, "rev-list", "--reverse", "HEAD").split()
+
+
+def perfsuite(project, *arguments):
+    # src is on the path as an editable install would put it, so each side must get past that.
+    search = os.pathsep.join(filter(None, [f"{project}/src", str(ROOT), os.getenv("PYTHONPATH")]))
+    command = [sys.executable, "-m", "perfsuite", *arguments, "--format=json"]
+    print(f"\n$ perfsuite {' '.join(arguments)}", flush=True)
+    start = time.monotonic()
+    done = subprocess.run(
+        command, cwd=project, env=os.environ | {"PYTHONPATH": search}, stdout=subprocess.PIPE
+    )
+    report = json.loads(done.stdout or '{"cases": [], "warnings": []}')
+    for case in report["cases"]:
+        change = f"{case['ratio'] - 1:+.1%}" if case["ratio"] else ""
+        print(f"  {case['id']}: {case['verdict']} {change} {'; '.join(case['causes'])}")
+    for trouble in (*report["warnings"], *report.get("errors", ())):
+        print(f"  {trouble}")
+    print(f"exit status {done.returncode}, in {time.monotonic() - start:.0f} s", flush=True)
+    return done.returncode, report
+
+
+def main(parts):
+    on_gpu = bool(visible_cards())
+    options = ("--build", BUILD, "tests/test_speed.py" if on_gpu else "tests/test_code.py")
+    passed = {}
+    with tempfile.TemporaryDirectory() as folder:
+        project = Path(folder, "project")
+        commits = make_history(project, ON_GPU if on_gpu else WITHOUT_GPU)
+        for part, number, expected in (("ab-harmless", 1, 0), ("ab-slow", SLOW_COMMIT, 1)):
+            if part in parts:
+                git(project, "checkout", "--quiet", commits[number])
+                status, report = perfsuite(project, "ab", "--base", "HEAD~1", *options)
+                slower = [case for case in report["cases"] if case["verdict"] == "slower"]
+                passed[part] = status == len(slower) == expected
+        if "bisect" in parts:
+            _, report = perfsuite(project, "bisect", commits[0], commits[-1], *options)
+            named = [one["commit"] for one in report.get("commits", ())]
+            print(f"It names commit {[commits.index(one) for one in named]} of {COMMITS}.")
+            passed["bisect"] = named == [commits[SLOW_COMMIT]]
+        passed["the repository is untouched"] = not git(project, "status", "--short", "--ignored")
+    print()
+    for check, held in passed.items():
+        print(f"{'ok' if held else 'FAILED':8}{check}")
+    return not all(passed.values())
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:] or ("ab-harmless", "ab-slow", "bisect")))
