@@ -14,7 +14,7 @@ from benchmarks import recorded_rounds
 from perfsuite.core import statistics
 from perfsuite.timing import rounds
 
-PRECISE = 0.001  # the standard error at which further rounds would tell a replay little
+PRECISE = 0.002  # the standard error at which further rounds would tell a replay little
 STARTED = time.strftime("%Y%m%d%H%M%S", time.gmtime())
 
 _measure = rounds.measure

@@ -42,10 +42,11 @@ def pairs(paths: Sequence[Path], *, same_card: bool) -> list[tuple[Cases, Cases]
 def measure(
     source: Record, scale: float, old: Baseline | None, policy: gate.Policy, draw: random.Random
 ) -> Record:
-    drawn = draw.choices(source.rounds, k=MOST_ROUNDS)
-    rounds = tuple(replace(one, time_us=one.time_us * scale) for one in drawn)
-    for count in range(ROUNDS_A_LOOK, MOST_ROUNDS + 1, ROUNDS_A_LOOK):
-        record = replace(source, rounds=rounds[:count])
+    record = replace(source, rounds=())
+    while len(record.rounds) < MOST_ROUNDS:
+        drawn = draw.choices(source.rounds, k=ROUNDS_A_LOOK)
+        scaled = (replace(one, time_us=one.time_us * scale) for one in drawn)
+        record = replace(record, rounds=(*record.rounds, *scaled))
         if not gate.needs_more_rounds(record, old, policy):
             break
     return record

@@ -20,7 +20,7 @@ UpdateKind = Literal["new", "faster", "slower"]
 # A case is looked at after every ROUNDS_A_LOOK rounds, until it is settled.
 ROUNDS_A_LOOK = 5
 ROUNDS_TO_CONFIRM = 10
-MOST_ROUNDS = 25
+MOST_ROUNDS = 40
 
 _CAUGHT_19_IN_20 = 1.645  # standard errors past the threshold
 
@@ -95,7 +95,7 @@ def _judge_alone(record: Record, changes: list[str], tolerance: float) -> Judgem
         if changes
         else "has no baseline",
         causes=tuple(changes),
-        noisy=blunted(tolerance, times),
+        noisy=blunted(tolerance, times, record.method),
         accepted_by="new",
         settled=margin <= tolerance,
     )
@@ -111,7 +111,7 @@ def _judge_alone(record: Record, changes: list[str], tolerance: float) -> Judgem
 def _compare(record: Record, baseline: Baseline, tolerance: float) -> Judgement:
     observations = baseline.observations_for(record.card)
     unknown_card = record.card not in baseline.cards
-    noisy = any(blunted(tolerance, seen.rounds_us) for seen in observations)
+    noisy = any(blunted(tolerance, seen.rounds_us, record.method) for seen in observations)
     tolerance = widened(tolerance, record, baseline)
     old = [time_us for seen in observations for time_us in seen.rounds_us]
     new = record.times_us

@@ -28,9 +28,16 @@ def judged(time_us, now, old=None, **new):
 
 @pytest.mark.parametrize(
     ("time_us", "clock_mhz", "verdict"),
-    [(103, 2000, "slower"), (103, 1970, "same"), (104.5, 1970, "slower"), (103, 2030, "slower")],
+    [
+        (102.4, 2000, "slower"),
+        (102.4, 1970, "same"),
+        (103.2, 1970, "slower"),
+        (101.6, 2000, "same"),
+        (101.6, 2030, "slower"),
+        (100.5, 2050, "same"),
+    ],
 )
-def test_a_lower_step_of_the_clock_is_allowed_for(time_us, clock_mhz, verdict):
+def test_a_step_of_the_clock_moves_the_tolerance(time_us, clock_mhz, verdict):
     assert judged(time_us, state(clock_mhz)).verdict == verdict
 
 
