@@ -1,7 +1,8 @@
 """In xdist's workers: gives each a card, and a timed test that card to itself.
 
 Workers are bound by locks, since a replaced worker has a new id and its locks die with it. Under a
-plain `pytest -n` there may be more workers than cards, and those that share one take turns.
+plain `pytest -n` there may be more workers than cards, and those that share one take turns. A test
+that needs several cards has them all.
 """
 
 import os
@@ -23,7 +24,7 @@ class CardTurns:
         self._config = config
         self._turns: list[int] = []  # a lock file's descriptor for each card, once bound
         self._home = 0
-        self._shares_home = False
+        self._shares_home = self._holds_all = False
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         given = workers.worker_input(self._config)
@@ -42,19 +43,25 @@ class CardTurns:
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
         if not self._turns or _only_compiles(item):
             return (yield)
-        # Any test may use the GPU. Those that time nothing can do so side by side.
-        self._lock(self._home, "LOCK_EX" if _is_timed(item) else "LOCK_SH")
+        # Even cards that such a test leaves idle share its links. They are locked in one order,
+        # and every other test holds one lock at most, so no two workers wait for each other.
+        self._holds_all = markers.needs_several_cards(item)
+        held = range(len(self._turns)) if self._holds_all else [self._home]
         try:
+            for card in held:
+                # Any test may use the GPU. Those that time nothing can do so side by side.
+                self._lock(card, "LOCK_EX" if _is_timed(item) else "LOCK_SH")
             return (yield)
         finally:
-            if self._shares_home:
+            if self._shares_home or self._holds_all:
                 _give_back_memory()
-            self._lock(self._home, "LOCK_UN")
+            for card in held:
+                self._lock(card, "LOCK_UN")
 
     @contextmanager
     def visiting(self, card: int | None) -> Iterator[None]:
         """Hold the card that a call's tensors are on, which for "cuda:0" may be another's."""
-        if not self._turns or card in (None, self._home):
+        if not self._turns or self._holds_all or card in (None, self._home):
             yield
             return
         assert card is not None

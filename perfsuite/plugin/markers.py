@@ -4,6 +4,7 @@ import pytest
 
 from perfsuite.core.architectures import FEATURES, check_feature
 from perfsuite.core.errors import InputError
+from perfsuite.gpu import cards
 
 REQUIRES_GPU = "requires_gpu"
 NOTE = "perf_note"
@@ -12,7 +13,8 @@ NEEDS_GPU = "needs a GPU"
 
 def register(config: pytest.Config) -> None:
     for line in (
-        f"{REQUIRES_GPU}(*features): skip without a GPU that has these: {', '.join(FEATURES)}",
+        f"{REQUIRES_GPU}(*features, count=1): skip without that many GPUs that have these: "
+        + ", ".join(FEATURES),
         f"{NOTE}(text): show this text beside the test's cases in perfsuite's reports",
         "premerge: a case or two of perfsuite's suite for each effect, quick enough for each merge",
         *(f"{feature}: added by {REQUIRES_GPU}({feature!r})" for feature in FEATURES),
@@ -36,8 +38,7 @@ def skip_unless_supported(item: pytest.Item) -> bool:
     marks = list(item.iter_markers(REQUIRES_GPU))
     if not marks:
         return False
-    if any(mark.kwargs for mark in marks):
-        raise InputError(f'{REQUIRES_GPU} takes only feature names, as in {REQUIRES_GPU}("fp8").')
+    count = max(map(_count, marks))
     wanted = {check_feature(feature) for mark in marks for feature in mark.args}
     from perfsuite.gpu.query import current_device
 
@@ -47,7 +48,23 @@ def skip_unless_supported(item: pytest.Item) -> bool:
         item.add_marker(pytest.mark.skip(NEEDS_GPU + (f" with {missing}" if missing else "")))
     elif missing:
         item.add_marker(pytest.mark.skip(f"needs {missing}, which the {device.name} lacks"))
+    elif count > 1 and len(cards.visible_cards()) < count:
+        item.add_marker(pytest.mark.skip(f"needs {count} GPUs"))
     return not device
+
+
+def needs_several_cards(item: pytest.Item) -> bool:
+    return any(mark.kwargs.get("count", 1) != 1 for mark in item.iter_markers(REQUIRES_GPU))
+
+
+def _count(mark: pytest.Mark) -> int:
+    count = mark.kwargs.get("count", 1)
+    if set(mark.kwargs) - {"count"} or type(count) is not int or count < 1:
+        raise InputError(
+            f"{REQUIRES_GPU} takes feature names and a count of GPUs, as in "
+            f'{REQUIRES_GPU}("fp8", count=2).'
+        )
+    return count
 
 
 def notes(item: pytest.Item) -> tuple[str, ...]:

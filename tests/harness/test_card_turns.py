@@ -4,6 +4,7 @@ import itertools
 import json
 
 import pytest
+from cards import H100
 from test_commands import perfsuite
 
 CARDS = """
@@ -68,6 +69,47 @@ def test_plain_pytest_with_more_workers_than_cards_takes_turns(scratch, turns):
     assert {card for card, *_ in turns()} == {"0", "1"}
     assert len({pid for _, pid, *_ in turns()}) == 4
     assert_timed_tests_have_their_card_alone(turns())
+
+
+SEVERAL = """
+@pytest.mark.requires_gpu(count=2)
+@pytest.mark.parametrize("n", range(4))
+def test_several(perf, request, n):
+    with request.config.pluginmanager.get_plugin("perfsuite-card-turns").visiting(n % 2):
+        pass
+    occupy("several")
+"""
+A_GPU = """
+import sys, types
+from perfsuite.core.devices import Device
+
+sys.modules["perfsuite.gpu.query"] = types.SimpleNamespace(current_device=lambda: Device("GPU", 1))
+"""
+
+
+def test_a_test_of_several_cards_has_every_card_to_itself(scratch, turns):
+    scratch.pytester.makeconftest(CARDS + A_GPU)
+    scratch.pytester.makepyfile(test_several=TESTS.partition("@pytest")[0] + SEVERAL)
+    result = scratch.pytester.runpytest_subprocess("-p", "perfsuite", "-n3", "--maxschedchunk=1")
+    result.assert_outcomes(passed=24)
+    assert_timed_tests_have_their_card_alone(turns())
+    for one, other in itertools.combinations(turns(), 2):
+        if "several" in (one[2], other[2]):
+            assert one[4] <= other[3] or other[4] <= one[3]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "said"),
+    [
+        ("count=3", "Skipped 1 test: needs 3 GPUs"),
+        *((bad, "*a count of GPUs, as in*") for bad in ("count=0", "count='2'", "cards=2")),
+    ],
+)
+def test_too_few_cards_skip_and_a_bad_count_is_an_error(simulated, monkeypatch, arguments, said):
+    monkeypatch.setattr("perfsuite.gpu.query.current_device", lambda: H100)
+    monkeypatch.setattr("perfsuite.gpu.cards.visible_cards", lambda: ("one", "other"))
+    simulated.write(f"@pytest.mark.requires_gpu({arguments})\ndef test_it(perf): pass")
+    simulated.run().stdout.fnmatch_lines([said])
 
 
 def test_a_run_that_times_nothing_is_left_alone(scratch, turns):
