@@ -1,0 +1,69 @@
+"""Transfers that run beside arithmetic, and so cost next to nothing."""
+
+import functools
+
+import pytest
+import torch
+
+from perfsuite.kernels import overlap, overlap_ranks
+
+BF16 = torch.bfloat16
+
+
+@pytest.mark.requires_gpu("bf16")
+@pytest.mark.ampere
+@pytest.mark.premerge
+@pytest.mark.parametrize("count", [8])
+def test_copies(perf, card, count):
+    """On a second stream, the next batch crosses the host link while this one is multiplied."""
+    # At these sizes an H100 takes about as long to copy a batch as to multiply it.
+    batches = torch.randn(count, 1024, 8192, device="cuda", dtype=BF16).cpu().pin_memory()
+    weight = torch.randn(8192, 16384, device="cuda", dtype=BF16)
+    expect = overlap.project_batches_ref(batches, weight)
+    series, overlapped = (
+        perf.measure(
+            functools.partial(overlap.project_batches, copier=copier),
+            batches,
+            weight,
+            expect=expect,
+            work=overlap.project_batches_work(batches, weight),
+            min_share=card.share(name),
+            name=name,
+        )
+        for name, copier in (
+            ("series", torch.cuda.current_stream()),
+            ("overlapped", torch.cuda.Stream()),
+        )
+    )
+    overlapped.assert_faster(series, card.bound(1.3, elsewhere=1.03))
+
+
+@pytest.mark.requires_gpu("bf16")
+@pytest.mark.ampere
+@pytest.mark.parametrize(
+    "count",
+    [
+        pytest.param(2, marks=[pytest.mark.requires_gpu(count=2), pytest.mark.premerge]),
+        pytest.param(8, marks=pytest.mark.requires_gpu(count=8)),
+    ],
+)
+def test_all_reduce(perf, card, count):
+    """NCCL sums one layer's gradient over the cards, on a few SMs, while the rest multiply."""
+    gradient = torch.randn(2**27, device="cuda", dtype=BF16)
+    a, b = torch.randn(2, 8192, 8192, device="cuda", dtype=BF16)
+    with overlap_ranks.ranks(count, gradient, a, b) as ranks:
+        series, overlapped = (
+            perf.measure(
+                functools.partial(ranks.step, overlapped=name == "overlapped"),
+                gradient,
+                a,
+                b,
+                expect=ranks.step_ref(gradient, a, b),
+                work=overlap.reduce_and_multiply_work(gradient, a, b),
+                min_share=card.share(name),
+                name=name,
+            )
+            for name in ("series", "overlapped")
+        )
+    # The project has not timed this on any card, so it claims only that overlapping is a gain.
+    overlapped.assert_faster(series)
