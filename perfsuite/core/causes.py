@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from perfsuite.core import machine
 from perfsuite.core.baselines import Baseline
 from perfsuite.core.code_changes import kernel_changes
+from perfsuite.core.counters import counter_changes
 from perfsuite.core.records import Facts, Kernel, Record
 from perfsuite.core.units import byte_size, first_few
 
@@ -47,6 +48,8 @@ def causes(record: Record, baseline: Baseline, ratio: float) -> Causes:
     ]
     if _memory_grew(old, new) or _memory_grew(new, old):
         call += _change("peak memory", old.peak_memory_bytes, new.peak_memory_bytes, byte_size)
+    if old.counters and new.counters:
+        call += counter_changes(old.counters, new.counters)
     seen = baseline.observations_for(record.card)[0]
     state = list(map(str, machine.shifts(record, seen, ratio)))
     clock = record.clock_mhz

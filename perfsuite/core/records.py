@@ -7,6 +7,7 @@ import msgspec
 
 from perfsuite.core import statistics
 from perfsuite.core.code import Code
+from perfsuite.core.counters import Counters
 from perfsuite.core.plain import Count, Microseconds, Plain, Positive
 from perfsuite.core.roofline import Bound
 from perfsuite.core.work import Work
@@ -17,6 +18,7 @@ CacheState = Literal["cold", "warm"]
 
 # The one reason for the events timer to stand in that lies in the call, and so will hold next time.
 KERNELS_VARY = "the call did not run the same kernels each time"
+_NOT_KERNELS = ("Memcpy ", "Memset ")  # as the profiler names them
 
 
 class Method(Plain, frozen=True):
@@ -49,6 +51,12 @@ class Facts(Plain, frozen=True):
     syncs: Count | None = None
     peak_memory_bytes: Count | None = None
     kernels: tuple[Kernel, ...] = ()
+    counters: Counters | None = None  # from `perfsuite counters`
+
+    @property
+    def kernel_launches(self) -> int:
+        """Count the kernels proper: each of a CUDA Graph's, and no copy or fill."""
+        return sum(one.count for one in self.kernels if not one.name.startswith(_NOT_KERNELS))
 
     @property
     def spill_bytes(self) -> int | None:

@@ -2,20 +2,28 @@
 
 import math
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, Protocol
 
 from perfsuite.core.errors import InputError
 from perfsuite.core.records import CacheState, Method, Record, TimerName
 from perfsuite.core.units import is_finite_number, parse_tolerance
 from perfsuite.core.work import Work
-from perfsuite.plugin.judging import TestJudge
 from perfsuite.timing.request import Request
+
+
+class _Judge(Protocol):
+    module: str
+    test: str
+
+    def measure(self, request: Request) -> Record: ...
+
+    def claim_speedup(self, fast: Record, slow: Record, factor: float) -> None: ...
 
 
 class Measurement:
     """One timed call."""
 
-    def __init__(self, record: Record, judge: TestJudge) -> None:
+    def __init__(self, record: Record, judge: _Judge) -> None:
         self._record, self._judge = record, judge
 
     @property
@@ -61,7 +69,7 @@ class Measurement:
 class Perf:
     """Times calls for one test."""
 
-    def __init__(self, judge: TestJudge) -> None:
+    def __init__(self, judge: _Judge) -> None:
         self._judge = judge
 
     def measure(

@@ -1,0 +1,91 @@
+"""Runs a timed run's tests again under Nsight Compute, and adds the counters to its cases."""
+
+import os
+import sys
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from perfsuite.core.errors import InputError
+from perfsuite.core.gate import Case
+from perfsuite.core.mishaps import id_of_test
+from perfsuite.core.records import Record
+from perfsuite.core.runs import Run
+from perfsuite.counters import ncu
+from perfsuite.counters.exchange import VARIABLE, Exchange, is_countable, labels_in
+from perfsuite.counters.metrics import Readings, add_up
+from perfsuite.store.runs import read_run
+
+_IMPORT_PATH = os.pathsep.join(sys.path)  # before pytest adds to it
+
+
+class Counted(NamedTuple):
+    run: Run
+    left_out: Mapping[str, str]  # why, by the id of each case that cannot have counters
+    missed: Mapping[str, str]  # the same, for those that should have had them
+    trouble: str | None
+
+
+def working_ncu(folder: Path) -> Path:
+    """Find Nsight Compute and try it, before any time is spent on tests."""
+    program = ncu.find_ncu()
+    trial = _profile_module(program, ["perfsuite.counters.trial"], folder / "trial")
+    if trial.trouble:
+        raise InputError(trial.trouble)
+    if not any(launch.readings for launch in trial.launches):
+        said = f" ({trial.last_words})" if trial.last_words else ""
+        raise InputError(
+            f"{program} counted nothing in a trial kernel{said}: check that a GPU is visible, and "
+            "that this release of Nsight Compute supports it."
+        )
+    return program
+
+
+def count(program: Path, run: Run, arguments: Sequence[str], folder: Path) -> Counted:
+    """`arguments` are pytest's. They load a plugin, which finds the run by `exchange.VARIABLE`."""
+    exchange = Exchange(folder)
+    exchange.write_timed(run)
+    profile = _profile_module(program, ["pytest", *arguments], folder / "cases")
+    by_label: dict[str, list[Readings]] = defaultdict(list)
+    for launch in profile.launches:
+        for opened in labels_in(launch.ranges):
+            by_label[opened].append(launch.readings)
+    second = read_run(exchange.second_run) if exchange.second_run.exists() else Run(())
+    mishaps = {mishap.test: mishap for mishap in second.mishaps}
+    cases, left_out, missed = list(run.cases), {}, {}
+    for number, case in enumerate(run.cases):
+        record = case.record
+        if not is_countable(record):
+            continue
+        assert isinstance(record, Record)
+        label, mishap = exchange.label_of(number), mishaps.get(id_of_test(case))
+        if label and by_label[label]:
+            cases[number] = _with_counters(case, record, by_label[label])
+        elif label and record.facts.kernels and not record.facts.kernel_launches:
+            left_out[record.id] = "it only copies or fills, and Nsight Compute counts kernels"
+        elif label:
+            missed[record.id] = "Nsight Compute reported none of its kernels"
+        elif mishap and mishap.outcome == "skipped":
+            left_out[record.id] = mishap.reason
+        elif mishap:
+            missed[record.id] = f"its test failed under Nsight Compute: {mishap.reason}"
+        elif exchange.second_run.exists() and not second.errors:
+            missed[record.id] = "its test did not measure it under Nsight Compute"
+        else:
+            why = second.errors[0] if second.errors else profile.last_words
+            missed[record.id] = f"pytest stopped under Nsight Compute: {why}"
+    return Counted(replace(run, cases=tuple(cases)), left_out, missed, profile.trouble)
+
+
+def _profile_module(program: Path, command: Sequence[str], stem: Path) -> ncu.Profile:
+    # With this process's import path and no more, so that what is counted is what was timed.
+    variables = {"PYTHONPATH": _IMPORT_PATH, VARIABLE: str(stem.parent)}
+    return ncu.profile(program, [sys.executable, "-P", "-m", *command], stem, variables)
+
+
+def _with_counters(case: Case, record: Record, launches: Sequence[Readings]) -> Case:
+    facts = replace(record.facts, counters=add_up(launches))
+    return replace(case, record=replace(record, facts=facts))
