@@ -9,6 +9,9 @@ from perfsuite.core.comparison import Comparison
 from perfsuite.core.runs import ExitStatus
 
 Mark = Literal["good", "slow", "skipped"]
+# commit: one is slower than its parent. range: commits that do not run hide which one is.
+# creep: a stretch is slower, and its last step is not.
+Outcome = Literal["commit", "range", "creep", "not slower", "undecided"]
 
 
 class Commit(NamedTuple):
@@ -29,9 +32,7 @@ class Step(NamedTuple):
 
 @dataclass(frozen=True)
 class Bisection:
-    # commit: one is slower than its parent. range: one of several is, and the rest do not run.
-    # creep: none alone is. not slower, undecided: BAD against GOOD, so there was no search.
-    outcome: Literal["commit", "range", "creep", "not slower", "undecided"]
+    outcome: Outcome
     good: Commit
     bad: Commit
     comparison: Comparison  # across the suspects, or else of GOOD and BAD

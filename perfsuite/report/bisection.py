@@ -10,6 +10,12 @@ from perfsuite.report.failures import cause_lines, headline
 from perfsuite.report.lines import Line, joined
 from perfsuite.report.rows import as_json, row_for
 
+_OPENINGS = {
+    "range": "The first slow commit is one of {}, and all but the last had to be skipped:",
+    "creep": "The time creeps past the tolerance over {}:",
+    "undecided": "The search led to {}, where noise kept it from confirming a slowdown:",
+}
+
 
 def bisection_json(found: Bisection) -> str:
     def named(commit: Commit) -> dict[str, str]:
@@ -37,7 +43,8 @@ def bisection_text(found: Bisection) -> list[Line]:
         how = "is not" if found.outcome == "not slower" else "could not be shown to be"
         verdict = f"{found.bad.short} {how} slower than {found.good.short}, so no commit is named."
         return joined(comparison_text(found.comparison), [Line(verdict, "yellow")])
-    cases = [case for case in found.comparison.cases.values() if case.judgement.verdict == "slower"]
+    shown = "inconclusive" if found.outcome == "undecided" else "slower"
+    cases = [case for case in found.comparison.cases.values() if case.judgement.verdict == shown]
     return joined(
         list(_answer(found)),
         [line for case in cases for line in _finding(case)],
@@ -46,18 +53,13 @@ def bisection_text(found: Bisection) -> list[Line]:
 
 
 def _answer(found: Bisection) -> Iterator[Line]:
-    *others, last = found.suspects
+    last = found.suspects[-1]
     if found.outcome == "commit":
         yield Line(f"The first slow commit is {last.short} {last.subject}", "red")
         if len(last.parents) > 1:
             yield Line("It is a merge, and its branch was not found to be slower by itself.")
     else:
-        commits = counted(len(found.suspects), "commit")
-        if found.outcome == "range":
-            skipped = counted(len(others), "commit")
-            yield Line(f"The first slow commit is one of these. It had to skip {skipped}:", "red")
-        else:
-            yield Line(f"The time creeps up over {commits}, with no one step to blame:", "red")
+        yield Line(_OPENINGS[found.outcome].format(counted(len(found.suspects), "commit")), "red")
         reasons = {step.commit: step.reason for step in found.steps if step.mark == "skipped"}
         for commit in found.suspects:
             yield Line(f"  {commit.short} {commit.subject}")

@@ -13,16 +13,10 @@ from pathlib import Path
 
 from perfsuite.core.errors import FileError, InputError
 from perfsuite.trials import checkouts
+from perfsuite.trials.arguments import check_arguments
 from perfsuite.trials.commands import complaint
 
 WITNESS = "perfsuite_witness"
-_NO_BASELINES = "the sides are compared with each other, and not with baselines"
-_REFUSED = {
-    "--perf-update": _NO_BASELINES,
-    "--perf-baselines": _NO_BASELINES,
-    "--perf-json": "there are many runs, so see --help for what can be written",
-    "--perf-html": "there are many runs, so see --help for what can be written",
-}
 
 
 @dataclass
@@ -34,6 +28,7 @@ class Bench:
     scratch: Path
     say: Callable[[str], None]
     shipped_suite: bool = False
+    build_trusted: bool = False  # so equal binaries only mean that an edit changed no code
 
     @property
     def sides(self) -> Path:
@@ -58,9 +53,7 @@ class Bench:
 def open_bench(
     root: Path | None, arguments: Sequence[str], build: str | None, say: Callable[[str], None]
 ) -> Iterator[Bench]:
-    for argument in arguments:
-        if why := _REFUSED.get(option := argument.partition("=")[0]):
-            raise InputError(f"{option} has no use here: {why}.")
+    check_arguments(arguments)
     if build is not None and not build.strip():
         raise InputError("--build needs a command.")
     # A cancelled job or a closed terminal then clears up as Ctrl-C does.

@@ -1,6 +1,7 @@
 """Runs a build or a test process, and ends all that it started if we are interrupted."""
 
 import os
+import re
 import signal
 import subprocess
 from collections.abc import Mapping, Sequence
@@ -8,6 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 
 _GRACE_S = 5
+# A compiler's or argparse's, pytest's, and then Python's.
+_SIGNS = (r": (fatal )?error:", r"^ERROR: (?!usage)", r"(?i)error\b.*:")
 
 
 def run_logged(
@@ -52,9 +55,8 @@ def _stop(process: "subprocess.Popen[bytes]") -> None:
 def complaint(output: str) -> str:
     """Pick the line that best says why a command failed."""
     lines = [line.strip() for line in output.splitlines() if line.strip()]
-    telling = [line for line in lines if "error" in line.lower() and ":" in line]
     # A traceback ends with its cause, and a compiler starts with it.
-    if telling and "Traceback (most recent call last):" not in lines:
-        telling = [line for line in telling if "usage:" not in line][:1]
-    line = (telling or lines or ["it printed nothing"])[-1]
-    return line.removeprefix("E ").removeprefix("ERROR: ").strip().removesuffix(".")
+    in_order = lines[::-1] if "Traceback (most recent call last):" in lines else lines
+    telling = (line for sign in _SIGNS for line in in_order if re.search(sign, line))
+    line = next(telling, lines[-1] if lines else "no message")
+    return re.sub(r"^(E|ERROR:) +", "", line).removesuffix(".")

@@ -13,6 +13,7 @@ from perfsuite.core.errors import InputError
 from perfsuite.core.runs import ExitStatus, Run
 from perfsuite.store.runs import read_own_run
 from perfsuite.trials import checkouts, redirect
+from perfsuite.trials.arguments import for_copy, named_tests
 from perfsuite.trials.bench import WITNESS, Bench, inherited_path
 from perfsuite.trials.commands import complaint, run_logged
 from perfsuite.trials.git import clean_environment
@@ -44,7 +45,6 @@ class Contender:
         self.home = Path(tempfile.mkdtemp(prefix="", dir=bench.sides))
         self.copy = self.home / "tree" / bench.tree.name if bench.in_repository else bench.tree
         self._folder = self.copy / Path.cwd().resolve().relative_to(bench.tree)
-        self.built = bench.build is not None
         self.files: list[Path] = []
         self.runs: list[Run] = []
         self.modules: dict[str, Path] = {}
@@ -81,8 +81,14 @@ class Contender:
         # After the build, which would take the user's old objects for its own.
         checkouts.lend_ignored_files(bench.tree, self.copy, bench.sources)
 
-    def discard(self) -> None:
-        shutil.rmtree(self.home, ignore_errors=True)
+    def borrow_tests(self) -> None:
+        """Take from the working tree the test files that were asked for, and that it lacks."""
+        tree = self.bench.tree
+        for path in named_tests(self.bench.arguments).values():
+            copy = self.copy / path.relative_to(tree) if path.is_relative_to(tree) else path
+            if path.is_file() and not os.path.lexists(copy):
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy(path, copy)
 
     def measure(self, tests: Collection[str] | None = None) -> None:
         """Run one more process, of every test or of these.
@@ -100,7 +106,7 @@ class Contender:
         return self.home / "site"
 
     def _process(self, tests: Collection[str] | None, *, in_worker: bool) -> Run | None:
-        bench, arguments = self.bench, self._arguments()
+        bench, arguments = self.bench, for_copy(self.bench.arguments, self.bench.tree, self.copy)
         if arguments is None:
             return Run(())
         notes = Path(tempfile.mkdtemp(prefix="process-", dir=self.home))
@@ -134,28 +140,6 @@ class Contender:
         if run is None or (status == ExitStatus.BAD_INPUT and unexplained):
             raise DoesNotRunError(self.name, f"pytest stopped with {_complaint_in(log)}")
         return run
-
-    def _arguments(self) -> list[str] | None:
-        """Point paths at the copy, and drop those that it lacks. None if no path is left."""
-        tree, given = self.bench.tree, self.bench.arguments
-        found, kept, dropped = [], 0, 0
-        for before, argument in zip(("", *given), given, strict=False):
-            text, separator, test = argument.partition("::")
-            path = Path(os.path.realpath(text))
-            if before in ("-k", "-m", "-p") or not text or not os.path.exists(text):
-                found.append(argument)
-                continue
-            if path.is_relative_to(tree):
-                path = self.copy / path.relative_to(tree)
-            is_value = before in ("-c", "--ignore", "--deselect", "--rootdir", "--confcutdir")
-            if is_value:
-                found.append(argument if before == "--deselect" else str(path))
-            elif path.exists():
-                found.append(f"{path}{separator}{test}")
-                kept += 1
-            else:
-                dropped += 1
-        return None if dropped and not kept else found
 
     def _environment(self, plan: Path) -> dict[str, str]:
         own: list[Path] = [self._site] if self._site.exists() else []

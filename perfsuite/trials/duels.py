@@ -34,7 +34,6 @@ def duel(
             side.bench.say(f"Measuring {side.name} (process {len(side.runs) + 1}{what})")
             side.measure(tests)
         found = judged(old.runs, new.runs, with_settings(policy, new))
-        doubts = provenance.doubts(old, new)
         unconfirmed = {
             key
             for key, case in found.cases.items()
@@ -45,15 +44,14 @@ def duel(
             for key, case in found.cases.items()
             if key in unconfirmed or (key not in found.only_new and in_doubt(case))
         }
-        if not tests or doubts or found.new.errors:
+        if not tests or found.new.errors:
             break
     cases = {
         key: _unconfirmed(case, policy) if key in unconfirmed else case
         for key, case in found.cases.items()
     }
-    return dataclasses.replace(
-        found, cases=cases, names=(old.name, new.name), doubts=(*doubts, *_gaps(found, old.name))
-    )
+    doubts = (*provenance.doubts(old, new), *_gaps(found, old.name))
+    return dataclasses.replace(found, cases=cases, names=(old.name, new.name), doubts=doubts)
 
 
 def judged(old: Sequence[Run], new: Sequence[Run], policy: Policy) -> Comparison:

@@ -31,11 +31,14 @@ def clean_environment() -> dict[str, str]:
 
 def git(folder: Path, *arguments: str | Path, variables: Mapping[str, str] | None = None) -> str:
     settings = (word for setting in _SETTINGS for word in ("-c", setting))
+    # What git keeps of a removed submodule still names a working tree, which is gone.
+    kept = all((folder / name).exists() for name in ("HEAD", "objects", "refs"))
+    places = dict.fromkeys(("GIT_DIR", "GIT_WORK_TREE"), str(folder)) if kept else {}
     try:
         done = subprocess.run(
             ["git", "--no-optional-locks", *settings, *arguments],
             cwd=folder,
-            env=clean_environment() | dict(variables or {}),
+            env=clean_environment() | places | dict(variables or {}),
             stdin=subprocess.DEVNULL,
             capture_output=True,
         )

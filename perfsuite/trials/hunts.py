@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 
-from perfsuite.core.bisection import Bisection, Commit, Mark, Step, bounds, next_place
+from perfsuite.core.bisection import Bisection, Commit, Mark, Outcome, Step, bounds, next_place
 from perfsuite.core.comparison import Comparison
 from perfsuite.core.errors import InputError
 from perfsuite.core.gate import Case, Policy
@@ -53,8 +53,9 @@ class Hunt:
         self._cases = {key: case for key, case in _slower(first).items() if key not in always}
         if not self._cases or provenance.doubts(old, new):
             clear = first.exit_status == ExitStatus.OK
-            return Bisection("not slower" if clear else "undecided", self._good, self._bad, first)
+            return self._found("not slower" if clear else "undecided", first)
         self._bench.say(f"{new.name} is slower in {counted(len(self._cases), 'case')}.")
+        self._bench.build_trusted = self._bench.build is not None
         found = self._search(self._good, self._bad)
         last = (found.merges or found.suspects[-1:] or [self._bad])[0]  # on the main line
         rest = _slower(judged(self._side(last).runs, new.runs, self._policy))
@@ -69,6 +70,7 @@ class Hunt:
         if commit not in self._sides:
             side = Contender(self._bench, commit.short, commit.id)
             side.prepare(prefer_own_packages=True)
+            side.borrow_tests()
             self._sides[commit] = side
         return self._sides[commit]
 
@@ -86,12 +88,21 @@ class Hunt:
             # Either a step was misled by one process's luck, which more have now outweighed...
             inner = (place for place in (low, high) if 0 < place < len(line) - 1)
             marks |= {place: self._step(start, line[place]) for place in inner}
-            if bounds(marks) == (low, high):  # ...or the time has crept up.
-                return self._creep(line, marks)
+            if bounds(marks) != (low, high):
+                continue
+            # ...or the machine is too noisy to tell, or the time has crept up.
+            if any(case.judgement.verdict == "inconclusive" for case in across.cases.values()):
+                return self._found("undecided", across, line[low + 1 : high + 1])
+            return self._creep(line, marks)
         suspects = line[low + 1 : high + 1]
-        outcome = "commit" if len(suspects) == 1 else "range"
-        found = Bisection(outcome, self._good, self._bad, across, suspects)  # type: ignore[arg-type]
-        return self._within_merge(line[low], found) if outcome == "commit" else found
+        if len(suspects) > 1:
+            return self._found("range", across, suspects)
+        return self._within_merge(line[low], self._found("commit", across, suspects))
+
+    def _found(
+        self, outcome: Outcome, evidence: Comparison, suspects: Sequence[Commit] = ()
+    ) -> Bisection:
+        return Bisection(outcome, self._good, self._bad, evidence, suspects)
 
     def _across(self, before: Commit, after: Commit) -> Comparison:
         found = duel(self._side(before), self._side(after), self._policy, self._tests)
@@ -100,22 +111,20 @@ class Hunt:
 
     def _creep(self, line: Sequence[Commit], marks: dict[int, Mark]) -> Bisection:
         """Find the shortest stretch, among those measured, over which it does get slower."""
-        _, high = bounds(marks)
+        last_good, high = bounds(marks)
         after = self._side(line[high]).runs
-        low = next(
+        clearly_faster = (
             place
-            for place in sorted(marks, reverse=True)
-            if place == 0
-            or (
-                place < bounds(marks)[0]
-                and marks[place] == "good"
-                and _slower(judged(self._side(line[place]).runs, after, self._policy))
-            )
+            for place, mark in marks.items()
+            if place < last_good
+            and mark == "good"
+            and _slower(judged(self._side(line[place]).runs, after, self._policy))
         )
+        low = max(clearly_faster, default=0)
         for start, end in ((low, high), (0, len(line) - 1)):
             if _slower(across := self._across(line[start], line[end])):
-                return Bisection("creep", self._good, self._bad, across, line[start + 1 : end + 1])
-        return Bisection("undecided", self._good, self._bad, across)
+                return self._found("creep", across, line[start + 1 : end + 1])
+        return self._found("undecided", across)
 
     def _within_merge(self, before: Commit, found: Bisection) -> Bisection:
         """Search a merged branch against its own fork, since it lacks what came after that."""

@@ -11,6 +11,7 @@ from perfsuite.core.errors import InputError
 from perfsuite.core.gate import Policy
 from perfsuite.store.runs import write_run
 from perfsuite.trials import git
+from perfsuite.trials.arguments import named_tests
 from perfsuite.trials.bench import find_interpreter, open_bench
 from perfsuite.trials.contenders import Contender
 from perfsuite.trials.duels import duel
@@ -44,7 +45,7 @@ class Match:
                 for side in (new, old):  # the working tree first, since its owner may be editing
                     side.prepare(prefer_own_packages=commit is not None)
                 found = duel(old, new, policy)
-                if commit is None and _found_no_test(found) and not self._names_a_path():
+                if commit is None and _found_no_test(found) and not named_tests(self.arguments):
                     say("No test here uses perfsuite, so its own suite is compared.")
                     bench.shipped_suite, old.runs, new.runs = True, [], []
                     found = duel(old, new, policy)
@@ -64,9 +65,6 @@ class Match:
         if self.base is None:
             return python or sys.executable
         return (ref or "the working tree") + (f" under {python}" if python else "")
-
-    def _names_a_path(self) -> bool:
-        return any(Path(word.partition("::")[0]).exists() for word in self.arguments if word)
 
     def _keep_runs(self, *sides: Contender) -> None:
         for name, side in zip(_KEPT, sides, strict=True):

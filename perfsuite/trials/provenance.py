@@ -21,8 +21,10 @@ def doubts(old: Contender, new: Contender) -> list[str]:
         for side in (old, new)
         if (strays := sorted({*_from_the_tree(side), *_from_an_install(side, changed)}))
     ]
-    if unbuilt := _unbuilt(old, new, changed):
-        advice = "check what --build builds" if new.built else "give --build to build each side"
+    if not new.bench.build_trusted and (unbuilt := _unbuilt(old, new, changed)):
+        advice = (
+            "check what --build builds" if new.bench.build else "give --build to build each side"
+        )
         found.append(
             f"Native sources differ ({first_few(list(map(str, unbuilt)))}) and the loaded binaries "
             f"do not, so that change was not measured: {advice}."

@@ -1,0 +1,233 @@
+"""What `ab` and `bisect` decide and how many processes they spend, on real commits.
+
+Each commit holds its tests' times in a file, from which made-up processes draw their rounds.
+"""
+
+import itertools
+import json
+import random
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from made_up import record
+from repositories import Repository, perfsuite, reported, verdicts
+
+from perfsuite.core.bisection import bounds, next_place
+from perfsuite.core.gate import Policy, decide
+from perfsuite.core.records import Facts, Kernel
+from perfsuite.core.runs import Mishap, Run
+from perfsuite.trials.contenders import Contender
+
+
+class Project(Repository):
+    def __init__(self, root):
+        super().__init__(root)
+        self.processes = []
+        self.luck = lambda side, test: 1
+        self._seeds = itertools.count()
+
+    def timed(self, subject="A change", **times):
+        return self.commit({f"{test}.json": json.dumps(us) for test, us in times.items()}, subject)
+
+    def history(self, times):
+        return [self.timed(f"Commit {number}", a=us) for number, us in enumerate(times)]
+
+    def process(self, side, tests):
+        present = {file.stem: json.loads(file.read_text()) for file in side.copy.glob("*.json")}
+        chosen = sorted(test for test in present if tests is None or f"m::{test}" in tests)
+        self.processes.append((side.name, *chosen))
+        cases, mishaps = [], []
+        for test in chosen:
+            if (us := present[test]) is None:
+                mishaps.append(Mishap(f"m::{test}", "failed", "It broke"))
+                continue
+            facts = Facts(kernels=(Kernel("kernel", registers=int(us)),))
+            us *= self.luck(side, test)
+            made = record(us, rounds=5, seed=next(self._seeds), test=test, facts=facts)
+            cases.append(decide(made, None, Policy()))
+        return Run(tuple(cases), tuple(mishaps))
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    made = Project(tmp_path / "project")
+    monkeypatch.chdir(made.root)
+    monkeypatch.setattr(Contender, "_process", lambda side, tests, **_: made.process(side, tests))
+    return made
+
+
+def named(report):
+    return report["outcome"], [one["commit"] for one in report["commits"]]
+
+
+def test_a_harmless_change_takes_one_pair(project):
+    project.timed(a=100, b=50)
+    assert perfsuite("ab", "--base", "main").exit_code == 0
+    assert project.processes == [("main", "a", "b"), ("the working tree", "a", "b")]
+
+
+def test_only_the_suspect_gets_more_processes_and_the_kept_runs_agree(project, tmp_path):
+    project.timed(a=100, b=50)
+    project.write({"a.json": "103", "c.json": "9"})
+    report = reported("ab", "--base", "main", "--keep", tmp_path / "runs")
+    assert (report["exit_status"], verdicts(report)) == (
+        1,
+        {"a": "slower", "b": "same", "c": "new"},
+    )
+    assert project.processes[2:] == [("main", "a"), ("the working tree", "a")] * 2
+    assert (
+        reported("compare", tmp_path / "runs/old", tmp_path / "runs/new")["cases"]
+        == report["cases"]
+    )
+    again = perfsuite("ab", "--base", "main", "--keep", tmp_path / "runs")
+    assert (again.exit_code, "already holds runs" in again.stderr) == (2, True)
+    assert perfsuite("ab", "--base=main", "--perf-tolerance=4%").exit_code == 0
+
+
+@pytest.mark.parametrize("unlucky", [{0}, {0, 1}, {0, 1, 3}])
+def test_a_slowdown_in_only_some_processes_is_no_regression(project, unlucky):
+    project.timed(a=100)
+    project.luck = lambda side, _: 1.2 if side.name != "main" and len(side.runs) in unlucky else 1
+    report = reported("ab", "--base", "main")
+    assert (report["exit_status"], verdicts(report)) == (3, {"a": "inconclusive"})
+
+
+def test_the_luck_of_processes_raises_no_alarm(project):
+    project.timed(**{f"t{number}": 100 for number in range(200)})
+    draw = random.Random(0)
+    project.luck = lambda *_: draw.lognormvariate(0, 0.01)  # five times the noise within one
+    assert "slower" not in verdicts(reported("ab", "--base", "main")).values()
+
+
+@pytest.mark.parametrize(("old", "new", "status"), [(100, None, 1), (None, 100, 3)])
+def test_a_test_that_breaks_on_one_side_is_no_pass(project, old, new, status):
+    project.timed(a=old, b=50)
+    project.write({"a.json": json.dumps(new)})
+    done = perfsuite("ab", "--base", "main")
+    assert (done.exit_code, "It broke" in done.stdout) == (status, True)
+
+
+@pytest.mark.parametrize("slow", [1, 11, 16])
+def test_bisect_finds_one_of_sixteen(project, slow):
+    project.timed(b=50)
+    commits = project.history([100] * slow + [105] * (17 - slow))
+    before = project.state()
+    report = reported("bisect", commits[0], "main")
+    assert (report["exit_status"], named(report)) == (1, ("commit", [commits[slow]]))
+    assert report["cases"][0]["causes"] == ["registers 100 → 105"]
+    assert len(project.processes) <= 12
+    assert {tests for _, *tests in project.processes[2:] for tests in tests} == {"a"}
+    assert project.state() == before
+
+
+@pytest.mark.parametrize(
+    ("times", "outcome", "suspects"),
+    [
+        ([100, 100, None, None, 100, 100, 110, 110], "commit", [6]),
+        ([100, 100, None, None, 110, 110], "range", [2, 3, 4]),
+        ([100, 100, 100, 100.9, 101.8, 102.7, 103.6, 104.5, 105.4], "creep", [1, 2, 3, 4, 5]),
+        ([100, 120, 100], "not slower", []),
+        ([100, 120, None], "undecided", []),
+    ],
+)
+def test_bisect_says_no_more_than_it_knows(project, times, outcome, suspects):
+    commits = project.history(times)
+    report = reported("bisect", commits[0], "main")
+    assert named(report) == (outcome, [commits[place] for place in suspects])
+    assert report["exit_status"] == {"not slower": 0, "undecided": 3}.get(outcome, 1)
+    text = perfsuite("bisect", commits[0], "main").stdout
+    assert all(f"Commit {place}" in text for place in suspects)
+
+
+def test_bisect_recovers_from_a_step_that_luck_misled(project):
+    commits = project.history([100] * 7 + [110] * 2)
+    project.luck = lambda side, _: 1.1 if side.name in commits[4] and not side.runs else 1
+    assert named(reported("bisect", commits[0], "main")) == ("commit", [commits[7]])
+
+
+def test_bisect_names_the_first_of_two_and_points_to_the_other(project):
+    commits = project.history([100, 100, 105, 105, 150])
+    text = perfsuite("bisect", commits[0], "main").stdout
+    assert text.startswith(f"The first slow commit is {commits[2][:10]} Commit 2\n")
+    assert f"perfsuite bisect {commits[2][:10]} {commits[4][:10]}" in text
+
+
+@pytest.mark.parametrize("to_blame", ["branch", "merge"])
+def test_a_branch_is_not_blamed_for_lacking_a_later_gain(project, to_blame):
+    project.timed(a=200)
+    project.git("checkout", "--quiet", "-b", "side")
+    branch = [project.commit({"side": str(number)}) for number in range(2)]
+    branch.append(project.timed(a=220 if to_blame == "branch" else 200))
+    project.commit({"side": "last"})
+    project.git("checkout", "--quiet", "main")
+    good = project.timed(a=100)
+    project.git("merge", "--quiet", "--no-commit", "--strategy-option=ours", "side")
+    merge = project.timed(a=110)
+    project.commit()
+    report = reported("bisect", good, "main")
+    assert named(report) == ("commit", [branch[2] if to_blame == "branch" else merge])
+    assert [one["commit"] for one in report["merges"]] == [merge] * (to_blame == "branch")
+
+
+def test_bisect_steps_over_a_commit_that_does_not_build(project):
+    commits = [
+        project.commit({"a.json": str(us), "build.sh": build})
+        for us, build in [(100, ""), (100, ""), (110, "echo error: no; false"), (110, "")]
+    ]
+    report = reported("bisect", commits[0], "main", "--build", "sh build.sh")
+    assert named(report) == ("range", commits[2:])
+    assert "its build failed with “error: no”" in [step["reason"] for step in report["steps"]]
+
+
+def test_subjects_and_refs_stay_text(project):
+    ref = "a$(touch${IFS}x);`b`"
+    project.git("tag", ref, project.timed(a=100))
+    project.timed("Clear\x1b[2J {it}", a=110)
+    assert "Clear\\x1b[2J {it}" in perfsuite("bisect", ref, ":/Clear").stdout
+    assert project.git("status", "--short") == ""
+
+
+@given(st.lists(st.booleans(), max_size=40), st.data())
+def test_the_search_ends_on_the_tightest_bounds(runs, data):
+    runs = [True, *runs, True]
+    slow = data.draw(st.integers(1, len(runs) - 1))
+    marks = {0: "good", len(runs) - 1: "slow"}
+    while (place := next_place(marks)) is not None:
+        assert place not in marks
+        marks[place] = ("slow" if place >= slow else "good") if runs[place] else "skipped"
+    low, high = bounds(marks)
+    assert low < slow <= high
+    assert not any(runs[low + 1 : high])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "said"),
+    [
+        ("ab", "Give --base"),
+        ("ab --base nowhere", "is named 'nowhere'"),
+        ("ab --base=", "is named ''"),
+        ("ab --base=--output=x", "is named '--output=x'"),
+        ("ab --base=main:a.json", "is named 'main:a.json'"),
+        ("ab --base=^main", "is named '^main'"),
+        ("ab --base=main~1..main", "is named 'main~1..main'"),
+        ("ab --base-python missing/python", "no Python interpreter at 'missing/python'"),
+        ("ab --base-python true", "'true' is not a Python"),
+        ("ab --base main --perf-update=all", "--perf-update has no use"),
+        ("ab --base main -o .", "is a folder"),
+        ("ab --base main --keep a.json", "is a file"),
+        ("ab --base main --build false", "its build failed"),
+        ("bisect main main", "the same commit"),
+        ("bisect main main~1", "give GOOD first"),
+        ("bisect side main", "not an ancestor"),
+        ("bisect main~1 nowhere", "is named 'nowhere'"),
+    ],
+)
+def test_bad_input_gets_one_sentence(project, arguments, said):
+    project.timed(a=100)
+    project.git("tag", "side", project.git("commit-tree", "-pHEAD", "-mSide", "HEAD^{tree}"))
+    project.commit()
+    done = perfsuite(*arguments.split())
+    assert (done.exit_code, done.stdout, project.processes) == (2, "", [])
+    assert said in done.stderr.partition("Error: ")[2]
+    assert done.stderr.partition("Error: ")[2].count("\n") == 1

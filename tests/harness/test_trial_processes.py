@@ -1,0 +1,187 @@
+"""`ab` and `bisect` with real processes. A kernel returns its own time, so no verdict is luck."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+import venv
+from pathlib import Path
+
+import pytest
+from repositories import Repository, perfsuite, reported, verdicts
+
+ROOT = Path(__file__).parents[2]
+# These stand in for the two modules that import torch, which would triple each process's time.
+CONFTEST = """
+    import sys, types
+    import perfsuite.timing
+    from perfsuite.core import statistics
+    from perfsuite.core.records import Record, Round
+
+    def measure(request, needs_more):
+        names = dict(module=request.module, test=request.test, name=None, method=request.method)
+        rounds = (Round(request.fn()),) * 5
+        return Record(**names, device="gpu", card="a", inputs="", rounds=rounds), None
+
+    rounds = types.SimpleNamespace(measure=measure, card_index=lambda request: None)
+    perfsuite.timing.rounds = rounds
+    sys.modules["perfsuite.gpu.query"] = types.SimpleNamespace(has_gpu=lambda: True)
+    statistics._quantile = lambda degrees: 4.0
+"""
+TEST = """
+    import pkg
+
+    def test_kernel(perf):
+        perf.measure(pkg.kernel)
+
+    def test_of_something_else():
+        assert False
+"""
+NATIVE = """
+    import ctypes, pathlib
+
+    kernel = ctypes.CDLL(pathlib.Path(__file__).with_name("kernel.so")).kernel
+"""
+BUILD = "cc -shared -o src/pkg/kernel.so kernel.c"
+
+
+def taking(time_us):
+    return {"src/pkg/__init__.py": f"def kernel(): return {time_us}"}
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    made = Repository(tmp_path / "project")
+    files = {"tests/conftest.py": CONFTEST, "tests/test_it.py": TEST, "pyproject.toml": ""}
+    made.commit(files | taking(100) | {".gitignore": "*.so"})
+    monkeypatch.chdir(made.root)
+    monkeypatch.setenv("PYTHONPATH", f"{made.root}/src:{ROOT}", prepend=":")
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+    monkeypatch.setenv("PYTEST_ADDOPTS", "-p xdist.plugin -n0")
+    return made
+
+
+def test_the_working_tree_against_a_commit(project, monkeypatch):
+    monkeypatch.setenv("PYTEST_ADDOPTS", "-p xdist.plugin")
+    settings = 'addopts = "--perf-update=all --perf-strict"\nperf_tolerance = "7%"'
+    project.commit({"pyproject.toml": f"[tool.pytest.ini_options]\n{settings}"})
+    project.write(taking(110) | {"tests/test_untracked.py": TEST.replace("_kernel", "_added")})
+    project.write({"baselines/gpu/tests/test_it.json": "not read"})
+    before = project.state()
+    report = reported("ab", "--base", "main", "-knot(softmax)")
+    assert verdicts(report) == {"test_kernel": "slower", "test_added": "new"}
+    (case,) = (case for case in report["cases"] if case["ratio"])
+    assert (case["ratio"], case["tolerance"], case["rounds"]) == (pytest.approx(1.1), 0.07, 15)
+    assert (report["exit_status"], report["tests"], report["warnings"]) == (1, [], [])
+    assert project.state() == before
+
+
+@pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
+def test_a_native_change_counts_only_if_it_is_built(project):
+    project.commit({"src/pkg/__init__.py": NATIVE, "kernel.c": "int kernel() { return 100; }"})
+    project.write({"kernel.c": "int kernel() { return 101; }"})
+    subprocess.run(BUILD.split(), check=True)
+    before = project.state()
+    for build in ([], ["--build", "true"]):
+        report = reported("ab", "--base", "main", *build)
+        assert report["exit_status"] == 3
+        assert "differ (kernel.c) and the loaded binaries do not" in report["warnings"][0]
+    report = reported("ab", "--base", "main", "--build", BUILD)
+    assert (report["exit_status"], report["cases"][0]["ratio"]) == (0, pytest.approx(1.01))
+    assert project.state() == before
+
+
+def test_a_source_that_is_compiled_as_the_tests_run_needs_no_build(project):
+    project.commit(taking("int(open('a.cu').read())") | {"a.cu": "100", "a.cuh": ""})
+    project.write({"a.cu": "101", "a.cuh": "changed"})
+    assert perfsuite("ab", "--base", "main").exit_code == 0
+
+
+@pytest.mark.parametrize("source", ["the tree", "an install"])
+def test_code_from_elsewhere_is_no_pass(project, tmp_path, source):
+    package = {"the tree": project.root, "an install": tmp_path}[source] / "src/pkg/__init__.py"
+    loader = f"""
+    import importlib.machinery
+    importlib.machinery.SourceFileLoader("pkg", {str(package)!r}).load_module()
+    """
+    project.commit({"tests/conftest.py": CONFTEST + loader})
+    project.write(taking(200))
+    shutil.copytree(project.root / "src", tmp_path / "src")
+    report = reported("ab", "--base", "main")
+    assert report["exit_status"] == 3
+    assert f"main loaded {package} in place of its own" in report["warnings"][0]
+
+
+def test_a_crash_costs_one_test(project, monkeypatch):
+    monkeypatch.setenv("PYTEST_ADDOPTS", "-p xdist.plugin")
+    project.write({"tests/test_a.py": "import os\ndef test_dies(perf): os._exit(1)"})
+    report = reported("ab", "--base", "main")
+    assert (report["exit_status"], verdicts(report)) == (1, {"test_kernel": "same"})
+
+
+def test_two_environments_outside_a_repository(project, tmp_path):
+    shutil.rmtree(project.root / ".git")
+    project.write(taking("101 if __import__('sys').prefix.endswith('other') else 100"))
+    venv.create(tmp_path / "other", symlinks=True)
+    arguments = ("ab", "--base-python", sys.executable, "--python", tmp_path / "other")
+    (site,) = tmp_path.glob("other/lib/*/site-packages")
+    (site / "borrowed.pth").write_text("\n".join(sys.path))
+    before = project.state()
+    assert reported(*arguments)["cases"][0]["ratio"] == pytest.approx(1.01)
+    assert project.state() == before
+
+
+def test_an_interpreter_without_perfsuite(project, tmp_path, monkeypatch):
+    venv.create(tmp_path / "bare", symlinks=True)
+    monkeypatch.delenv("PYTHONPATH")
+    done = perfsuite("ab", "--base-python", tmp_path / "bare/bin/python")
+    assert done.exit_code == 2
+    assert done.stderr.startswith("Error: perfsuite is not installed for")
+
+
+@pytest.mark.parametrize(
+    ("argument", "said"),
+    [("--no-such", "unrecognized arguments: --no-such"), ("test_typo.py", "not found")],
+)
+def test_what_pytest_refuses_is_one_sentence(project, argument, said):
+    done = perfsuite("ab", "--base", "main", argument)
+    assert done.exit_code == 2
+    assert said in done.stderr.splitlines()[-1]
+
+
+def test_bisect_with_a_test_that_no_commit_has(project):
+    good = project.git("rev-parse", "HEAD")
+    project.commit(taking("a syntax error"))
+    project.commit(taking(100))
+    slow = project.commit(taking(105))
+    project.write({"tests/test_new.py": TEST})
+    report = reported("bisect", good, "main", "tests/test_new.py")
+    assert [one["commit"] for one in report["commits"]] == [slow]
+    assert [step["mark"] for step in report["steps"]] == ["skipped", "good"]
+    assert "SyntaxError" in report["steps"][0]["reason"]
+
+
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupt_leaves_nothing_behind(project, tmp_path, ending):
+    scratch, started = tmp_path / "scratch", tmp_path / "started"
+    scratch.mkdir()
+    project.commit(
+        taking(
+            f"open({str(started)!r}, 'w').write(str(os.getpid())), time.sleep(60)\nimport os, time"
+        )
+    )
+    before = project.state()
+    process = subprocess.Popen(
+        [sys.executable, "-m", "perfsuite", "ab", "--base", "main"],
+        env=os.environ | {"TMPDIR": str(scratch)},
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
+    while not (started.exists() and started.read_text()):
+        assert process.poll() is None
+        time.sleep(0.05)
+    process.send_signal(ending)
+    assert process.wait(30) == 3
+    assert not Path("/proc", started.read_text()).exists()
+    assert (list(scratch.iterdir()), project.state()) == ([], before)
