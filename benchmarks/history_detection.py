@@ -1,0 +1,138 @@
+"""What `perfsuite history` finds in recorded noise, with and without planted changes.
+
+python -m benchmarks.history_detection [HISTORIES]
+
+Each night takes one recorded run at random, so that whatever differs between processes is kept,
+and draws some of its rounds. A change is planted by scaling them. Few cards are recorded, so other
+cards are made up: each has, for each case, an offset as wide as that case's recorded cards differ.
+"""
+
+import math
+import random
+import sys
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from datetime import UTC, datetime, timedelta
+from statistics import fmean, stdev
+
+from msgspec.structs import replace
+
+from benchmarks.recorded_rounds import FOLDER, load
+from perfsuite.core.gate import Case
+from perfsuite.core.history import History, Trend, history_of
+from perfsuite.core.history_log import Log, Stamp
+from perfsuite.core.records import Record
+from perfsuite.core.runs import Run
+from perfsuite.core.verdicts import Judgement
+
+Cases = dict[str, Record]
+Plant = Callable[[int], float]
+
+FIRST_NIGHT = datetime(2026, 1, 1, 3, tzinfo=UTC)
+ROUNDS = 5  # the fewest that a run takes
+LEAST_CARD_SPREAD = 0.005
+RUNNERS: dict[str, Callable[[int, random.Random], int]] = {
+    "One card": lambda night, draw: 0,
+    "Another card every 25 nights": lambda night, draw: night // 25,
+    "One of 4 cards": lambda night, draw: draw.randrange(4),
+    "Another card every week": lambda night, draw: night // 7,
+    "Another card every night": lambda night, draw: night,
+}
+
+
+class Noise:
+    """The runs of a model's most recorded card, and how far each case's cards differ."""
+
+    def __init__(self, model: str, every: int = 1) -> None:
+        cards = [
+            list(map(load, sorted(card.iterdir()))) for card in sorted((FOLDER / model).iterdir())
+        ]
+        self.runs = max(cards, key=len)
+        self.names = sorted(set.intersection(*map(set, self.runs)))[::every]
+        self.spreads = {name: _card_spread(name, cards) for name in self.names}
+
+    def nights(self, count: int, runner: str, plant: Plant, seed: int) -> Iterator[Run]:
+        draw = random.Random(seed)
+        offsets = defaultdict(
+            lambda: {name: draw.gauss(0, self.spreads[name]) for name in self.names}
+        )
+        for night in range(count):
+            source, card = draw.choice(self.runs), RUNNERS[runner](night, draw)
+            cases = []
+            for name in self.names:
+                scale = plant(night) * math.exp(offsets[card][name])
+                drawn = draw.sample(source[name].rounds, ROUNDS)
+                rounds = tuple(replace(one, time_us=one.time_us * scale) for one in drawn)
+                record = replace(source[name], card=f"card{card}", rounds=rounds)
+                cases.append(Case(record, Judgement("new"), "passed"))
+            started = (FIRST_NIGHT + timedelta(days=night)).isoformat()
+            yield Run(tuple(cases), started=started, commit=f"{night:07}".ljust(40, "0"))
+
+    def history(self, count: int, runner: str, plant: Plant, seed: int) -> History:
+        log = Log()
+        for run in self.nights(count, runner, plant, seed):
+            log.add(Stamp(datetime.fromisoformat(run.started), "", run.commit, False), run)
+        return history_of(log)
+
+
+def _card_spread(name: str, cards: Sequence[Sequence[Cases]]) -> float:
+    logs = [[math.log(run[name].time_us) for run in runs if name in run] for runs in cards]
+    means = [fmean(card) for card in logs if card]
+    return max(stdev(means) if len(means) > 1 else 0, LEAST_CARD_SPREAD)
+
+
+def step(at: int, size: float = 0.03) -> Plant:
+    return lambda night: 1 + size * (night >= at)
+
+
+def creep(start: int, rate: float = 0.003) -> Plant:
+    return lambda night: (1 + rate) ** max(night - start, 0)
+
+
+def unchanged(night: int) -> float:
+    return 1
+
+
+def night_of(stamp: Stamp) -> int:
+    return (stamp.started - FIRST_NIGHT).days
+
+
+def has_step(trend: Trend, at: int) -> bool:
+    """Tell whether its one change is a step, and the range that it gives to bisect is right."""
+    found = [
+        (c.kind, c.judgement.verdict, night_of(c.good) < at <= night_of(c.bad))
+        for c in trend.changes
+    ]
+    return found == [("step", "slower", True)] and trend.verdict == "slower"
+
+
+def has_creep(trend: Trend) -> bool:
+    return [change.kind for change in trend.changes] == ["creep"] and trend.verdict == "slower"
+
+
+def main(histories: int) -> None:
+    for model in sorted(path.name for path in FOLDER.iterdir()):
+        noise = Noise(model)
+        print(f"\n{model}: {len(noise.runs)} runs of {len(noise.names)} cases\n")
+        print("| Runners | Flagged, 60 unchanged nights | 365 | 3% step | on its night | Creep |")
+        print("|---|---|---|---|---|---|")
+        for runner in RUNNERS:
+
+            def trends(count: int, plant: Plant, noise=noise, runner=runner) -> list[Trend]:
+                made = (noise.history(count, runner, plant, seed) for seed in range(histories))
+                return [trend for history in made for trend in history.trends]
+
+            quiet = [trends(count, unchanged) for count in (60, 365)]
+            stepped, crept = trends(60, step(40)), trends(60, creep(30))
+            found = [trend for trend in stepped if has_step(trend, 40)]
+            cells = (
+                *(f"{sum(bool(one.changes) for one in each)} of {len(each)}" for each in quiet),
+                f"{len(found) / len(stepped):.1%}",
+                f"{sum(night_of(one.changes[0].first) == 40 for one in found) / len(stepped):.1%}",
+                f"{fmean(map(has_creep, crept)):.1%}",
+            )
+            print(f"| {runner} | {' | '.join(cells)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]) if sys.argv[1:] else 5)

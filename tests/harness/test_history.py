@@ -1,0 +1,317 @@
+"""What a history finds, in made-up nights and in recorded noise."""
+
+import math
+import random
+from datetime import timedelta
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from made_up import METHOD, code, record
+from msgspec.structs import replace
+
+from benchmarks import history_detection as recorded
+from benchmarks.history_detection import FIRST_NIGHT, night_of
+from perfsuite.core import gate
+from perfsuite.core.baselines import baseline_from, with_compiler
+from perfsuite.core.history import history_of
+from perfsuite.core.history_log import Log, Stamp
+from perfsuite.core.records import CardState, CodeRecord, Facts
+from perfsuite.core.runs import Mishap, Run
+
+
+def timed(night, time_us=100.0, baseline=None, *, jitter=0.002, **fields):
+    time_us *= random.Random(night).lognormvariate(0, jitter)
+    return gate.decide(record(time_us, seed=night, **fields), baseline, gate.Policy())
+
+
+def compiled(baseline=None, compiler="triton 3.6", **facts):
+    subject = {"module": "m", "test": "test_code", "name": None, "device": "sm_90", "inputs": ""}
+    versions = dict([compiler.split()])
+    made = CodeRecord(**subject, compiler=compiler, versions=versions, kernels=(code(**facts),))
+    return gate.decide(made, baseline, gate.Policy())
+
+
+def history(count, tonight, tolerance=None):
+    """`tonight` gives a night's case, its run, or a list of its runs."""
+    log = Log()
+    for night in range(count):
+        made = tonight(night)
+        for index, run in enumerate(made if isinstance(made, list) else [made]):
+            stamp = Stamp(FIRST_NIGHT + timedelta(night, index), "", f"{night:07}", False)
+            log.add(stamp, run if isinstance(run, Run) else Run((run,)))
+    return history_of(log, tolerance)
+
+
+def of_times(times, **fields):
+    return history(len(times), lambda night: timed(night, times[night], **fields))
+
+
+def changes(found):
+    return [
+        (one.kind, one.judgement.verdict, night_of(one.first), one.state)
+        for trend in found.trends
+        for one in trend.changes
+    ]
+
+
+def test_a_step_has_its_night_its_commits_and_its_causes():
+    def tonight(night):
+        slow = night >= 12
+        return timed(night, 103 if slow else 100, versions={"driver": "590" if slow else "580"})
+
+    found = history(20, tonight)
+    (change,) = found.trends[0].changes
+    assert changes(found) == [("step", "slower", 12, "open")]
+    assert (change.good.commit, change.bad.commit) == ("0000011", "0000012")
+    assert change.judgement.ratio == pytest.approx(1.03, abs=0.003)
+    assert change.judgement.causes == ("driver 580 → 590",)
+    assert change.versions == (("driver", "580", "590"),)
+    assert found.exit_status == 1
+
+
+@settings(max_examples=25)
+@given(st.integers(4, 26), st.sampled_from([0.5, 0.95, 0.99, 1, 1.01, 1.04, 1.3, 10]))
+def test_a_lasting_step_gets_the_verdict_that_the_gate_gives(at, factor):
+    found = of_times([100] * at + [100 * factor] * (30 - at))
+    by_gate = timed(29, 100 * factor, baseline_from(timed(0).record)).judgement.verdict
+    assert found.trends[0].verdict == by_gate
+    assert changes(found) == ([] if by_gate == "same" else [("step", by_gate, at, "open")])
+
+
+def test_the_tolerance_is_the_cases_then_the_commands_then_the_timers():
+    times = [100] * 10 + [105] * 10
+    assert not changes(of_times(times, tolerance=0.1))
+    assert not changes(of_times(times, method=replace(METHOD, timer="host")))
+    assert not changes(history(20, lambda night: timed(night, times[night]), 0.1))
+    assert changes(history(20, lambda night: timed(night, times[night], tolerance=0.03), 0.1))
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        [100 * 1.003**night for night in range(20)],
+        [100 * 1.003 ** min(max(night - 20, 0), 20) for night in range(60)],
+        [100] * 15 + [101.2] * 15 + [102.4] * 15 + [103.6] * 15,
+    ],
+    ids=["throughout", "for a while", "by small steps"],
+)
+def test_creep_is_found_where_no_night_differs_from_the_last(times):
+    (change,) = of_times(times).trends[0].changes
+    assert (change.kind, change.judgement.verdict) == ("creep", "slower")
+    assert change.judgement.ratio == pytest.approx(times[-1] / times[0], abs=0.006)
+
+
+def test_a_step_in_a_creep_is_told_apart_from_it():
+    found = of_times([100 * 1.003**night * (1.1 if night >= 25 else 1) for night in range(50)])
+    ratios = {one.kind: one.judgement.ratio for one in found.trends[0].changes}
+    assert ratios == pytest.approx({"step": 1.1, "creep": 1.003**49}, abs=0.01)
+
+
+@pytest.mark.parametrize("odd", [{0: 130}, {9: 130}, {9: 70}, {5: 130, 7: 130}, {18: 900}])
+def test_an_odd_night_is_no_change(odd):
+    found = of_times([odd.get(night, 100) for night in range(20)])
+    assert (changes(found), found.exit_status) == ([], 0)
+
+
+def test_an_odd_night_does_not_hide_a_step():
+    times = [100] * 10 + [104] * 10
+    times[4], times[15] = 150, 100
+    assert changes(of_times(times)) == [("step", "slower", 10, "open")]
+
+
+def test_a_slow_last_night_is_undecided_until_it_repeats():
+    once, twice = (of_times([100] * 15 + [120] * nights) for nights in (1, 2))
+    assert (changes(once), once.exit_status) == ([("latest", "inconclusive", 15, "open")], 3)
+    assert (changes(twice), twice.exit_status) == ([("step", "slower", 15, "open")], 1)
+
+
+def test_a_habit_of_odd_nights_is_not_a_change_when_some_come_together():
+    slow = {3, 9, 14, 22, 30, 31, 32, 41, 47, 55, 59}
+    assert not changes(of_times([106 if night in slow else 100 for night in range(60)]))
+
+
+def test_a_slowdown_that_was_undone_is_listed_and_passes():
+    found = of_times([100] * 150 + [108] * 4 + [100] * 150)
+    assert changes(found) == [("step", "slower", 150, "recovered"), ("step", "faster", 154, "open")]
+    assert (found.trends[0].verdict, found.exit_status) == ("same", 0)
+    assert of_times([100] * 10 + [120] * 10 + [105] * 10).exit_status == 1
+
+
+def test_a_slowdown_is_open_until_the_baseline_has_accepted_it():
+    old, new = (baseline_from(record(time_us)) for time_us in (100, 110))
+
+    def tonight(night):
+        return timed(night, 110 if night >= 10 else 100, new if night >= 16 else old)
+
+    assert changes(history(16, tonight)) == [("step", "slower", 10, "open")]
+    assert changes(history(17, tonight)) == [("step", "slower", 10, "accepted")]
+    assert history(17, tonight).exit_status == 0
+
+
+def test_a_baseline_that_follows_a_creep_does_not_excuse_it():
+    def tonight(night):
+        return timed(night, 100 * 1.003**night, baseline_from(record(100 * 1.003 ** (night - 1))))
+
+    assert history(30, tonight).exit_status == 1
+
+
+def test_a_waived_slowdown_passes():
+    found = history(20, lambda night: replace(timed(night, 100 + 9 * (night > 9)), waived=True))
+    assert (changes(found), found.exit_status) == ([("step", "slower", 10, "waived")], 0)
+
+
+CARDS = {
+    "replaced once": lambda night: night // 20,
+    "alternating": lambda night: night % 2,
+    "a pool": lambda night: random.Random(-night).randrange(5),
+    "weekly": lambda night: night // 7,
+    "nightly": lambda night: night,
+}
+
+
+def on_cards(card_of, plant, offsets=(0, 0.012, -0.01, 0.006, -0.013, 0.01, -0.004)):
+    def tonight(night):
+        card = card_of(night)
+        return timed(night, 100 * plant(night) * (1 + offsets[card % len(offsets)]), card=str(card))
+
+    return history(70, tonight)
+
+
+@pytest.mark.parametrize("card_of", CARDS.values(), ids=CARDS)
+def test_a_change_of_card_is_no_change_and_hides_none(card_of):
+    assert not changes(on_cards(card_of, recorded.unchanged, (0, 0.04, -0.01, 0.03, 0.01)))
+    assert recorded.has_step(on_cards(card_of, recorded.step(45, 0.05)).trends[0], 45)
+    assert recorded.has_creep(on_cards(card_of, recorded.creep(20)).trends[0])
+
+
+@pytest.mark.parametrize("card_of", [lambda night: night // 40, lambda night: min(night, 40)])
+def test_a_large_slowdown_that_came_with_a_card_is_undecided(card_of):
+    found = on_cards(card_of, recorded.step(40, 0.3))
+    assert (changes(found), found.exit_status) == ([("card", "inconclusive", 40, "open")], 3)
+
+
+def test_one_slow_card_of_a_fleet_is_no_change():
+    found = on_cards(CARDS["weekly"], lambda night: 1.2 if night // 7 == 5 else 1)
+    assert not changes(found)
+
+
+@pytest.mark.parametrize(
+    "other", [{"method": replace(METHOD, cache="warm")}, {"inputs": "larger"}, {"device": "other"}]
+)
+def test_another_method_inputs_or_device_is_no_change(other):
+    found = history(40, lambda night: timed(night, 200, **other) if night >= 20 else timed(night))
+    assert (changes(found), found.exit_status) == ([], 0)
+
+
+def test_one_night_under_another_timer_does_not_close_a_slowdown():
+    def tonight(night):
+        method = replace(METHOD, timer="events") if night == 19 else METHOD
+        return timed(night, 100 + 10 * (night >= 10), method=method)
+
+    assert changes(history(20, tonight)) == [("step", "slower", 10, "open")]
+
+
+def test_a_slow_machine_is_undecided_as_in_the_gate():
+    def tonight(night):
+        time_us = 110 if night >= 10 else 100
+        return timed(night, time_us, state=CardState(controls_us={"memory": time_us}))
+
+    assert changes(history(20, tonight)) == [("step", "inconclusive", 10, "open")]
+
+
+def test_a_new_sync_is_a_change_whatever_the_time():
+    def synced(nights):
+        return history(20, lambda night: timed(night, facts=Facts(syncs=int(night in nights))))
+
+    assert changes(synced(range(8, 20))) == [("step", "slower", 8, "open")]
+    assert changes(synced(range(8, 12))) == [("step", "slower", 8, "recovered")]
+    assert changes(synced([19])) == [("latest", "inconclusive", 19, "open")]
+    assert not changes(synced([8]))
+
+
+def test_worse_code_is_a_change_from_its_first_night():
+    def tonight(night):
+        return compiled(compiler="triton 3.7", spill_bytes=512) if night >= 5 else compiled()
+
+    found = history(6, tonight)
+    assert (changes(found), found.exit_status) == ([("step", "slower", 5, "open")], 1)
+    assert found.trends[0].changes[0].versions == (("triton", "3.6", "3.7"),)
+
+
+def test_worse_code_is_settled_by_a_fix_or_by_its_baseline():
+    fixed = history(9, lambda night: compiled(spill_bytes=512 * (3 <= night < 6)))
+    assert changes(fixed) == [("step", "slower", 3, "recovered"), ("step", "faster", 6, "open")]
+    kept = with_compiler(None, compiled(spill_bytes=512).record, shipped=False)
+    accepted = history(9, lambda n: compiled(kept, spill_bytes=512) if n >= 3 else compiled())
+    assert changes(accepted) == [("step", "slower", 3, "accepted")]
+
+
+def test_compilers_that_take_turns_are_each_compared_with_themselves():
+    both = [compiled(spill_bytes=512), compiled(compiler="triton 3.7")]
+    assert changes(history(6, lambda night: both)) == [("step", "faster", 0, "open")]
+
+
+SKIP = Mishap("m::test_it", "skipped", "no GPU")
+OTHER = compiled()
+
+
+@pytest.mark.parametrize(
+    ("lapse", "why"),
+    [
+        (lambda night: timed(night, 300, disturbance="another process"), "another process"),
+        (lambda night: timed(night, 1, fault="the output is wrong"), "the output is wrong"),
+        (lambda night: Run((OTHER,), (SKIP,), lacked_gpu=True), "its test was skipped: no GPU"),
+        (lambda night: OTHER, "no run has it"),
+    ],
+)
+def test_a_case_that_goes_unjudged_is_listed_on_the_third_night(lapse, why):
+    def lapsed(nights):
+        return history(10 + nights, lambda night: lapse(night) if night >= 10 else timed(night))
+
+    assert lapsed(2).exit_status == 0
+    found = lapsed(3)
+    gap = found.trends[0].gap
+    assert (gap.nights, night_of(gap.last_judged), found.exit_status) == (3, 9, 3)
+    assert why in gap.why
+    assert not changes(found)
+
+
+def test_a_removed_case_is_let_go_but_a_skipped_one_never_is():
+    skipped = Run((OTHER,), (SKIP,), lacked_gpu=True)
+    assert history(40, lambda night: timed(night) if night < 10 else OTHER).exit_status == 0
+    assert history(40, lambda night: timed(night) if night < 10 else skipped).exit_status == 3
+
+
+def test_the_files_of_other_runners_do_not_make_a_case_unjudged():
+    def tonight(night):
+        lacks_it = Run((timed(night, test="other", device="small"),), (SKIP,))
+        return [timed(night), *(timed(night, test=f"shard{n}") for n in range(4)), lacks_it]
+
+    assert history(6, tonight).exit_status == 0
+
+
+@settings(max_examples=40)
+@given(st.lists(st.tuples(st.floats(1e-3, 1e9), st.integers(0, 9)), min_size=1, max_size=25))
+def test_any_nights_give_ordered_and_finite_changes(nights):
+    found = history(len(nights), lambda n: timed(n, nights[n][0], card=str(nights[n][1]), rounds=1))
+    assert math.isfinite(found.trends[0].ratio)
+    for change in found.trends[0].changes:
+        assert change.good < change.first <= change.bad
+        assert math.isfinite(change.judgement.ratio)
+
+
+@pytest.fixture(scope="module")
+def noise():
+    return recorded.Noise("h100-80gb-hbm3", every=3)
+
+
+@pytest.mark.parametrize("runner", ["One card", "One of 4 cards", "Another card every night"])
+def test_recorded_noise_shows_what_is_planted_and_nothing_else(noise, runner):
+    def trends(plant):
+        return noise.history(60, runner, plant, seed=0).trends
+
+    assert not any(trend.changes for trend in trends(recorded.unchanged))
+    stepped = [recorded.has_step(trend, 40) for trend in trends(recorded.step(40))]
+    crept = [recorded.has_creep(trend) for trend in trends(recorded.creep(30))]
+    assert min(sum(stepped), sum(crept)) >= 0.9 * len(noise.names)
