@@ -13,7 +13,8 @@ from perfsuite.core import comparison
 from perfsuite.core.gate import Policy
 from perfsuite.core.units import parse_tolerance
 from perfsuite.report.formats import render_comparison
-from perfsuite.store.sides import files_of, read_side
+from perfsuite.store.folders import files_of
+from perfsuite.store.sides import read_side
 
 
 @click.command()

@@ -6,22 +6,23 @@ from pathlib import Path
 import click
 
 from perfsuite.cli.console import check_output, format_option, output_option, plain_errors, show
-from perfsuite.core.runs import exit_status
-from perfsuite.report.formats import render_run
-from perfsuite.store.runs import read_run
+from perfsuite.report.formats import render_runs
+from perfsuite.store.folders import files_of
+from perfsuite.store.runs import read_merged
 
 
 @click.command()
-@click.argument("run_file", metavar="RUN", type=click.Path(path_type=Path))
+@click.argument("runs", metavar="RUN...", nargs=-1, required=True, type=click.Path(path_type=Path))
 @format_option
 @output_option
-def report(run_file: Path, form: str, output: Path | None) -> None:
+def report(runs: tuple[Path, ...], form: str, output: Path | None) -> None:
     """Show a run file, and exit as that run did.
 
-    RUN comes from --perf-json, or from pytest-benchmark's --benchmark-json.
+    RUN comes from --perf-json, or from pytest-benchmark's --benchmark-json. Several files, or a
+    folder of them, merge into one report by device, which exits as the gravest of them did.
     """
     with plain_errors():
-        run = read_run(run_file)
-        check_output(output, [run_file])
-        show(render_run(run, form), output)
-    sys.exit(exit_status(run))
+        check_output(output, (file for path in runs for file in files_of(path)))
+        merged = read_merged(runs)
+        show(render_runs(merged, form), output)
+    sys.exit(merged.exit_status)

@@ -1,7 +1,7 @@
 """What a run's tests did, apart from what the baselines of that day made of them."""
 
 from collections.abc import Iterator
-from itertools import accumulate
+from itertools import accumulate, chain
 
 from perfsuite.core.gate import Case
 from perfsuite.core.runs import Mishap, Run
@@ -12,23 +12,24 @@ def id_of_test(case: Case) -> str:
 
 
 def possible_tests(case_id: str) -> Iterator[str]:
-    """List the tests that a case's id could belong to, since classes and names both add `::`."""
-    return accumulate(case_id.split("::"), "{}::{}".format)
+    """List the folders, module and tests that an id could lie in: classes and names add `::`."""
+    module, *rest = case_id.split("::")
+    *folders, _ = accumulate(module.split("/"), "{}/{}".format)
+    return chain(folders, accumulate(rest, "{}::{}".format, initial=module))
+
+
+def unexplained_failures(run: Run) -> list[Mishap]:
+    """List the failed tests of which the cases' verdicts do not tell all."""
+    judged = {id_of_test(case) for case in run.cases if case.outcome == "failed"}
+    failed = (mishap for mishap in run.mishaps if mishap.outcome == "failed")
+    return [mishap for mishap in failed if not (mishap.by_verdict and mishap.test in judged)]
 
 
 def own_mishaps(run: Run) -> list[Mishap]:
     """List the tests that would fail or be skipped against any baselines."""
-    by_verdict = {
-        id_of_test(case): case
-        for case in run.cases
-        if case.outcome == "failed" and case.body != "raised"
-    }
-    # A verdict's message opens with the case's id, and that of a failed teardown does not.
-    found = [
-        mishap
-        for mishap in run.mishaps
-        if not (mishap.test in by_verdict and mishap.reason.startswith(mishap.test))
-    ]
+    # A missed `assert_faster` is a verdict too, but it raises in the body whatever the baseline.
+    raised = {id_of_test(case) for case in run.cases if case.body == "raised"}
+    found = [mishap for mishap in run.mishaps if not mishap.by_verdict or mishap.test in raised]
     # A verdict outranks a skip, so the run does not list every test that skipped part of the way.
     listed = {mishap.test for mishap in found}
     unfinished = dict.fromkeys(id_of_test(case) for case in run.cases if case.body == "skipped")

@@ -14,14 +14,12 @@ from perfsuite.core.baselines import (
     with_compiler,
 )
 from perfsuite.core.causes import ALL_ELSE_EQUAL
+from perfsuite.core.findings import GRAVEST_FIRST
 from perfsuite.core.gate import Case, Policy
 from perfsuite.core.records import Record
 from perfsuite.core.rejudging import rejudge
 from perfsuite.core.sides import disturbance, is_invalid, pooled
 from perfsuite.core.verdicts import Judgement
-
-# A gain comes before no change, so that one card's or compiler's gain is not hidden.
-_GRAVEST_FIRST = ("invalid", "slower", "new", "inconclusive", "faster", "same")
 
 
 class Judged(NamedTuple):
@@ -95,7 +93,7 @@ def _variant(case: Case) -> str:
 
 def _gravest(cases: Sequence[Case]) -> Case:
     def rank(case: Case) -> tuple[int, float]:
-        return _GRAVEST_FIRST.index(case.judgement.verdict), -(case.judgement.ratio or 0)
+        return GRAVEST_FIRST.index(case.judgement.verdict), -(case.judgement.ratio or 0)
 
     case = min(cases, key=rank)
     if all(other.judgement.verdict == case.judgement.verdict for other in cases):

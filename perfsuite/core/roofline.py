@@ -18,7 +18,7 @@ class Bound(Plain, frozen=True):
 def roofline(work: Work, device: Device) -> Bound | None:
     """Return the floor at the stated peaks, or None if a peak that the work needs is unknown."""
     rates = peaks.bandwidths(device)
-    amounts = _traffic(work)
+    amounts = traffic(work)
     if work.dtype is not None:
         amounts["compute"] = work.flops
         rates["compute"] = peaks.compute_peak(device, work.dtype)
@@ -40,7 +40,7 @@ def hard_floor(work: Work, device: Device) -> Bound | None:
         "shared": stated["shared"] * _CLOCK_HEADROOM,
         "host": stated["host"] * 2,  # both directions at once
     }
-    amounts = _traffic(work) | {
+    amounts = traffic(work) | {
         "compute": work.flops,
         # A cache's worth may never reach HBM, but every byte passes through L2.
         "hbm": max(0, work.bytes - device.l2_bytes),
@@ -51,10 +51,10 @@ def hard_floor(work: Work, device: Device) -> Bound | None:
 
 def has_roofline(work: Work) -> bool:
     """Tell whether the work states enough to have a roofline on some GPU."""
-    return any(_traffic(work).values()) or bool(work.flops and work.dtype)
+    return any(traffic(work).values()) or bool(work.flops and work.dtype)
 
 
-def _traffic(work: Work) -> dict[str, float]:
+def traffic(work: Work) -> dict[str, float]:
     return {
         "hbm": work.bytes,
         "l2": work.l2_bytes,

@@ -9,11 +9,12 @@ from perfsuite.core.plain import Plain
 
 
 class Mishap(Plain, frozen=True):
-    """A test that failed, or a performance test that was skipped."""
+    """A test that failed, or a performance test or a whole module that was skipped."""
 
     test: str
     outcome: Literal["failed", "skipped"]
     reason: str
+    by_verdict: bool = False  # the reason is a case's verdict, not an error of the test's own
 
 
 class Run(Plain, frozen=True):
@@ -28,6 +29,10 @@ class Run(Plain, frozen=True):
     commit: str | None = None
     dirty: bool = False  # tracked files differed from the commit
     perfsuite: str | None = None  # the version that ran
+
+    @property
+    def short_commit(self) -> str | None:
+        return self.commit and self.commit[:10] + (" with local changes" if self.dirty else "")
 
     @property
     def strict_failure(self) -> str | None:

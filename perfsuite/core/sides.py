@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 from msgspec.structs import replace
 
 from perfsuite.core.baselines import Baseline, CodeBaseline, record_from
+from perfsuite.core.devices import Device
 from perfsuite.core.gate import Case
 from perfsuite.core.mishaps import own_mishaps
 from perfsuite.core.records import CodeRecord, Record
@@ -31,6 +32,8 @@ class Side:
     mishaps: tuple[Mishap, ...] = ()
     errors: tuple[str, ...] = ()
     interrupted: bool = False
+    devices: tuple[Device, ...] = ()
+    commits: tuple[str, ...] = ()  # in short, as people say them
     copies: int = 0  # files that repeat another's run
     superseded: tuple[Key, ...] = ()  # older runs had another method or other inputs
     unstated: frozenset[Key] = frozenset()  # from pytest-benchmark, which has no method or inputs
@@ -85,6 +88,8 @@ def side_of_runs(runs: Iterable[Run], benchmarks: Iterable[Run] = ()) -> Side:
         mishaps=tuple(dict.fromkeys(mishap for run in ours for mishap in own_mishaps(run))),
         errors=tuple(dict.fromkeys(error for run in ours for error in run.errors)),
         interrupted=any(run.interrupted for run in ours),
+        devices=tuple(dict.fromkeys(device for run in ours for device in run.devices)),
+        commits=tuple(dict.fromkeys(filter(None, (run.short_commit for run in ours)))),
         copies=len(runs) + len(benchmarks) - len(ours) - len(theirs),
         superseded=tuple(key for key, cases in repeats.items() if _unalike(cases)),
         unstated=frozenset(unstated.keys() - stated.keys()),

@@ -17,9 +17,11 @@ from perfsuite.plugin.bridge import BenchmarkBridge
 from perfsuite.plugin.message import detach
 from perfsuite.plugin.options import Settings
 from perfsuite.plugin.project import Project
+from perfsuite.report.formats import run_page
 from perfsuite.report.text import text_report
 from perfsuite.store.baselines import BaselineFolder
 from perfsuite.store.runs import write_run
+from perfsuite.store.writing import write_text
 
 _BREAKDOWNS: dict[int, str] = {
     pytest.ExitCode.INTERNAL_ERROR: "an internal error",
@@ -48,6 +50,7 @@ class Controller:
         self._involved = bool(
             settings.run_command
             or settings.run_file
+            or settings.html_file
             or settings.policy.strict
             or settings.policy.update
         )
@@ -65,7 +68,8 @@ class Controller:
         test = self._test_ids.get(report.nodeid, report.nodeid)  # a crash's report has no message
         expected_to_fail = hasattr(report, "wasxfail")
         if report.failed:
-            self._mishaps[report.nodeid] = Mishap(test, "failed", _reason(report))
+            by_verdict = bool(message and message.by_verdict)
+            self._mishaps[report.nodeid] = Mishap(test, "failed", _reason(report), by_verdict)
         if report.failed and report.when == "teardown" and report.nodeid in self._cases:
             # A fixture may check the output, so this is as if the body had raised.
             self._cases[report.nodeid] = tuple(
@@ -89,6 +93,8 @@ class Controller:
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if report.failed:
             self._errors.append(f"Cannot collect {report.nodeid}: {_reason(report)}")
+        elif message := detach(report):
+            self._mishaps[report.nodeid] = Mishap(message.test, "skipped", _reason(report))
 
     def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
         # pytest raises subclasses of its own to stop after a failure or a collection error.
@@ -139,12 +145,17 @@ class Controller:
             started=self._started,
             perfsuite=perfsuite.__version__,
         )
-        if self._settings.run_file:
-            root = self._project.root
-            changes = _git(root, "status", "--porcelain", "--untracked-files=no")
-            run = replace(run, commit=_git(root, "rev-parse", "HEAD"), dirty=bool(changes))
+        return self._write(run) if self._settings.run_file or self._settings.html_file else run
+
+    def _write(self, run: Run) -> Run:
+        root = self._project.root
+        changes = _git(root, "status", "--porcelain", "--untracked-files=no")
+        run = replace(run, commit=_git(root, "rev-parse", "HEAD"), dirty=bool(changes))
+        files = ((self._settings.run_file, write_run), (self._settings.html_file, _write_page))
+        for path, write in files:
             try:
-                write_run(self._settings.run_file, run)
+                if path:
+                    write(path, run)
             except FileError as error:
                 run = replace(run, errors=(*run.errors, str(error)))
         return run
@@ -159,6 +170,10 @@ class Controller:
             except FileError as error:
                 self._errors.append(str(error))
         return [replace(case, recorded=False) for case in cases] if self._errors else cases
+
+
+def _write_page(path: Path, run: Run) -> None:
+    write_text(path, run_page(run))
 
 
 def _reason(report: pytest.TestReport | pytest.CollectReport) -> str:

@@ -110,6 +110,19 @@ def pytest_exception_interact(
         report.longrepr = str(error)
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(
+    collector: pytest.Collector,
+) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
+    report = yield
+    if report.skipped:  # as by `importorskip`, which an upgrade can set off
+        project = collector.config.stash[_LEDGER].project
+        is_folder = isinstance(collector, pytest.Directory)
+        name = project.module(collector.path) if is_folder else project.test_id(collector)
+        attach(report, Message(name))
+    return report
+
+
 def pytest_itemcollected(item: pytest.Item) -> None:
     markers.add_feature_markers(item)
 
@@ -157,6 +170,7 @@ def pytest_runtest_makereport(
             devices=tuple(judge.devices) if judge and concluded else (),
             lacked_gpu=item.stash.get(_LACKED_GPU, False) or bool(judge and judge.lacked_gpu),
             error=error,
+            by_verdict=bool(judge and call.excinfo and call.excinfo.value is judge.failure),
         )
         attach(report, message)
     return report

@@ -17,6 +17,7 @@ from perfsuite.plugin.card_turns import CardTurns
 from perfsuite.plugin.ledger import Ledger
 from perfsuite.plugin.project import name_in_module
 from perfsuite.report.failures import failure_message, headline
+from perfsuite.report.lines import printable
 from perfsuite.store.baselines import Entry
 from perfsuite.timing.request import Request
 
@@ -41,6 +42,7 @@ class TestJudge:
         self.cases: list[gate.Case] = []
         self.devices: set[Device] = set()
         self.lacked_gpu = False
+        self.failure: BaseException | None = None  # what its verdicts made the test raise
 
     def check_unused(self, name: str | None) -> None:
         """Check that one more case, of this name, can be judged."""
@@ -93,10 +95,11 @@ class TestJudge:
         if failed:
             reported = isinstance(raised, CaseError) and raised.case_id in self._records
             if raised is None or reported or isinstance(raised, pytest.skip.Exception):
-                return pytest.fail.Exception(failure_message(failed), pytrace=False)
+                self.failure = pytest.fail.Exception(failure_message(failed), pytrace=False)
+                return self.failure
             raised.add_note(failure_message(failed))
         if raised is None and undecided:
-            return pytest.skip.Exception("; ".join(map(headline, undecided)))
+            return pytest.skip.Exception(printable("; ".join(map(headline, undecided))))
         return raised
 
     def _baseline(self, record: Subject) -> Entry | None:

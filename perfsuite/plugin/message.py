@@ -12,17 +12,18 @@ _ATTRIBUTE = "perfsuite_message"
 
 class Message(Plain, frozen=True):
     test: str
-    uses_fixture: bool  # `perf` or `codegen`
-    cases: tuple[Case, ...]
-    devices: tuple[Device, ...]
-    lacked_gpu: bool
-    error: str | None
+    uses_fixture: bool = False  # `perf` or `codegen`
+    cases: tuple[Case, ...] = ()
+    devices: tuple[Device, ...] = ()
+    lacked_gpu: bool = False
+    error: str | None = None
+    by_verdict: bool = False  # what the test raised is the message of its cases' verdicts
 
 
-def attach(report: pytest.TestReport, message: Message) -> None:
+def attach(report: pytest.TestReport | pytest.CollectReport, message: Message) -> None:
     setattr(report, _ATTRIBUTE, msgspec.to_builtins(message))
 
 
-def detach(report: pytest.TestReport) -> Message | None:
+def detach(report: pytest.TestReport | pytest.CollectReport) -> Message | None:
     fields = getattr(report, _ATTRIBUTE, None)
     return None if fields is None else msgspec.convert(fields, Message)

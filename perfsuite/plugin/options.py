@@ -17,6 +17,7 @@ _HELP = {
     "baselines": "the folder of baselines (default: baselines, in the project's root)",
     "tolerance": "the slowdown to allow, such as 2%% (default: by timer)",
     "json": "write the run to this file, for `perfsuite report`",
+    "html": "write the report to this file, as one page that needs no network",
     "strict": "also fail on new and inconclusive cases, a missing GPU, or nothing judged",
 }
 
@@ -27,12 +28,14 @@ class Settings:
     baselines: Path
     baselines_chosen: bool
     run_file: Path | None
+    html_file: Path | None
     run_command: bool  # pytest was started by `perfsuite run`
 
 
 def add_options(parser: pytest.Parser) -> None:
     group = parser.getgroup("perfsuite", "GPU performance regression tests")
-    for name, metavar in (("baselines", "DIR"), ("tolerance", "PERCENT"), ("json", "FILE")):
+    metavars = {"baselines": "DIR", "tolerance": "PERCENT", "json": "FILE", "html": "FILE"}
+    for name, metavar in metavars.items():
         group.addoption(f"--perf-{name}", metavar=metavar, help=_HELP[name])
         parser.addini(f"perf_{name}", _HELP[name].replace("%%", "%"))
     group.addoption("--perf-strict", action="store_true", help=_HELP["strict"])
@@ -57,11 +60,12 @@ def read_settings(config: pytest.Config, project_root: Path) -> Settings:
         strict = config.getoption("perf_strict") or config.getini("perf_strict")
     except ValueError:
         raise InputError("The perf_strict setting must be true or false.") from None
-    baselines, run_file = _path(config, "perf_baselines"), _path(config, "perf_json")
+    baselines = _path(config, "perf_baselines")
     if baselines and baselines.exists() and not baselines.is_dir():
         raise InputError(f"--perf-baselines must be a folder, and {baselines} is a file.")
-    if run_file:
-        _check_run_file(run_file)
+    run_file, html_file = _output(config, "json"), _output(config, "html")
+    if run_file and html_file and os.path.realpath(run_file) == os.path.realpath(html_file):
+        raise InputError(f"--perf-json and --perf-html would both write {run_file}.")
     return Settings(
         policy=Policy(
             tolerance=None if tolerance is None else parse_tolerance(tolerance),
@@ -72,6 +76,7 @@ def read_settings(config: pytest.Config, project_root: Path) -> Settings:
         baselines=baselines or project_root / "baselines",
         baselines_chosen=baselines is not None,
         run_file=run_file,
+        html_file=html_file,
         run_command=is_run_command(config),
     )
 
@@ -98,13 +103,17 @@ def _path(config: pytest.Config, name: str) -> Path | None:
     return Path(os.path.normpath(base / os.path.expanduser(text))) if text else None
 
 
-def _check_run_file(path: Path) -> None:
+def _output(config: pytest.Config, form: str) -> Path | None:
     """Refuse now what would otherwise fail after the whole run, or overwrite a test."""
+    path = _path(config, f"perf_{form}")
+    if path is None:
+        return None
     if path.is_dir() or path.suffix == ".py":
-        raise InputError(f"--perf-json needs the name of a file to write, not {path}.")
+        raise InputError(f"--perf-{form} needs the name of a file to write, not {path}.")
     folder = next(parent for parent in path.parents if parent.exists())
     if not folder.is_dir() or not os.access(path if path.exists() else folder, os.W_OK):
-        raise InputError(f"--perf-json cannot write {path}: {folder} is not a writable folder.")
+        raise InputError(f"--perf-{form} cannot write {path}: {folder} is not a writable folder.")
+    return path
 
 
 def _update_kinds(values: list[str]) -> frozenset[UpdateKind]:

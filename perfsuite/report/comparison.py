@@ -1,20 +1,19 @@
 """The report of `compare`, as text and as JSON."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
-import msgspec
-
 from perfsuite.core.comparison import Comparison
-from perfsuite.core.mishaps import id_of_test
+from perfsuite.core.findings import is_regression, module_means, regression_groups
+from perfsuite.core.mishaps import unexplained_failures
 from perfsuite.core.pairing import models
-from perfsuite.core.sides import Key, Side
-from perfsuite.core.units import counted
-from perfsuite.report.failures import cause_lines, headline
-from perfsuite.report.lines import Line, colour_of, joined
-from perfsuite.report.rows import as_json, row_for
-from perfsuite.report.tables import tables
-from perfsuite.report.text import tally
+from perfsuite.core.runs import Mishap, Run
+from perfsuite.core.sides import Key, Side, key_of
+from perfsuite.core.units import counted, first_few
+from perfsuite.report.lines import Line, joined, printable
+from perfsuite.report.rows import as_json, mishap_row, row_for
+from perfsuite.report.tables import aligned, change, tables
+from perfsuite.report.text import finding, on_several_devices, tally
 
 _MOST_LISTED = 10
 
@@ -27,10 +26,16 @@ def comparison_json(found: Comparison) -> str:
         "comparison",
         {
             "versions": {name: sides._asdict() for name, sides in found.versions.items()},
+            "modules": [mean._asdict() for mean in module_means(found.cases.values())],
+            "shared_causes": [
+                {"cause": cause, "cases": [key_of(case)._asdict() for case in cases]}
+                for cause, cases in regression_groups(found.cases.values())
+                if cause
+            ],
             "cases": [vars(row_for(case)) | unknown for case in found.cases.values()],
             "only_old": [key._asdict() | {"test_outcome": lost.get(key)} for key in found.only_old],
             "only_new": [key._asdict() for key in found.only_new],
-            "tests": msgspec.to_builtins(found.new.mishaps),
+            "tests": list(map(mishap_row, found.new.mishaps)),
             "warnings": list(_warnings(found)),
             "errors": found.new.errors,
             "exit_status": int(found.exit_status),
@@ -42,45 +47,78 @@ def comparison_text(found: Comparison) -> list[Line]:
     unmatched = [key for key in found.only_old if key not in found.lost]
     colour = "red" if found.strict else None
     return joined(
-        list(_versions(found)),
+        list(_differences(found)),
+        _means(found),
         *tables(list(found.cases.values()), mark_unchecked=found.new.kind == "runs"),
+        *_regressions(found),
         list(_findings(found)),
         [Line(text, colour) for text in _only_in("OLD", unmatched, found.new)],
         [Line(text, colour) for text in _only_in("NEW", found.only_new, found.old)],
-        [*(Line(text, "yellow") for text in _warnings(found)), *_conclusion(found)],
+        [*remarks(found), *([Line(tally(list(found.cases.values())))] if found.cases else [])],
     )
 
 
-def _versions(found: Comparison) -> Iterator[Line]:
+def origin(found: Comparison) -> str:
+    """Say what the sides are, if a command named them or they are of different commits."""
+    old, new = found.old.commits, found.new.commits
     if found.names:
-        yield Line("OLD is {}, and NEW is {}.".format(*found.names))
+        return "OLD is {}, and NEW is {}.".format(*found.names)
+    if old and new and old != new:
+        return f"OLD is commit {first_few(old)}, and NEW is commit {first_few(new)}."
+    return ""
+
+
+def failures(found: Comparison) -> dict[Mishap, list[Key]]:
+    """List the tests of NEW that failed or lost cases of OLD, each with those cases."""
+    run = Run(tuple(found.cases.values()), found.new.mishaps)
+    lost: dict[Mishap, list[Key]] = {mishap: [] for mishap in unexplained_failures(run)}
+    for key, mishap in found.lost.items():
+        lost.setdefault(mishap, []).append(key)
+    return lost
+
+
+def _differences(found: Comparison) -> Iterator[Line]:
+    if sides := origin(found):
+        yield Line(sides)
     if found.versions:
         yield Line("Versions that differ:")
     for name, (old, new) in found.versions.items():
         yield Line(f"  {name} {', '.join(old)} → {', '.join(new)}")
 
 
+def _means(found: Comparison) -> list[Line]:
+    rows = [
+        (printable(mean.module), printable(mean.device), str(mean.cases), change(mean.ratio))
+        for mean in module_means(found.cases.values())
+    ]
+    texts = aligned([("module", "device", "cases", "change"), *rows], ("module", "device"))
+    title = Line("Geometric mean of each module's times:")
+    return [title, *(Line(f"  {text}") for text in texts)] if rows else []
+
+
+def _regressions(found: Comparison) -> Iterator[list[Line]]:
+    ambiguous = on_several_devices(found.cases.values())
+    for group in regression_groups(found.cases.values()):
+        common, lines = group.common_causes, []
+        if group.cause:
+            lines = [Line(f"{len(group.cases)} regressions share a cause: {group.cause}")]
+            lines += [Line(f"  in each: {cause}") for cause in common if cause != group.cause]
+        yield lines + [line for case in group.cases for line in finding(case, ambiguous, common)]
+
+
 def _findings(found: Comparison) -> Iterator[Line]:
-    additions, devices_of = set(found.only_new), Counter(key.id for key in found.cases)
+    additions, ambiguous = set(found.only_new), on_several_devices(found.cases.values())
     for key, case in found.cases.items():
         verdict = case.judgement.verdict
         listed_below = key in (additions if verdict == "new" else found.one_round)
         if verdict == "same" or (listed_below and verdict in ("new", "inconclusive")):
             continue
-        where = f"On {key.device}, " if devices_of[key.id] > 1 else ""
-        yield Line(where + headline(case), colour_of(case))
-        if verdict in ("slower", "faster"):
-            yield from map(Line, cause_lines(case))
-    by_mishap = defaultdict(list)
-    for key, mishap in found.lost.items():
-        by_mishap[mishap].append(key)
-    judged = {id_of_test(case) for case in found.cases.values() if case.outcome == "failed"}
-    for mishap in found.new.mishaps:
-        repeats_a_verdict = mishap.test in judged and mishap.reason.startswith(mishap.test)
-        if mishap in by_mishap or (mishap.outcome == "failed" and not repeats_a_verdict):
-            what = "failed" if mishap.outcome == "failed" else "was skipped"
-            yield Line(f"{mishap.test} {what} in NEW: {mishap.reason}", "red")
-            yield from (Line(f"  lost: {key.id} on {key.device}") for key in by_mishap[mishap])
+        if not is_regression(case):
+            yield from finding(case, ambiguous)
+    for mishap, lost in failures(found).items():
+        what = "failed" if mishap.outcome == "failed" else "was skipped"
+        yield Line(f"{mishap.test} {what} in NEW: {mishap.reason}", "red")
+        yield from (Line(f"  lost: {key.id} on {key.device}") for key in lost)
 
 
 def _only_in(name: str, keys: Sequence[Key], other: Side) -> Iterator[str]:
@@ -135,10 +173,9 @@ def _warnings(found: Comparison) -> Iterator[str]:
         )
 
 
-def _conclusion(found: Comparison) -> Iterator[Line]:
+def remarks(found: Comparison) -> Iterator[Line]:
+    yield from (Line(text, "yellow") for text in _warnings(found))
     yield from (Line(f"Error in NEW: {error}", "red") for error in found.new.errors)
-    if found.cases:
-        yield Line(tally(list(found.cases.values())))
     if found.lost:
         lost = counted(len(found.lost), "case")
         yield Line(f"Lost {lost} of OLD to tests that failed or were skipped in NEW.", "red")

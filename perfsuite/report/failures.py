@@ -1,10 +1,11 @@
 """The message of a test that a verdict fails or skips: a headline, then the evidence."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from perfsuite.core.gate import Case
 from perfsuite.core.records import Record
 from perfsuite.core.units import figure
+from perfsuite.report.lines import printable
 
 
 def headline(case: Case) -> str:
@@ -12,14 +13,19 @@ def headline(case: Case) -> str:
 
 
 def failure_message(cases: Sequence[Case]) -> str:
-    return "\n".join(line for case in cases for line in (headline(case), *_evidence(case)))
+    lines = (line for case in cases for line in (headline(case), *_evidence(case)))
+    return "\n".join(map(printable, lines))
 
 
-def cause_lines(case: Case) -> list[str]:
-    """List what changed, apart from what the headline has said."""
-    word = "cause" if isinstance(case.record, Record) else "also"
+def further_causes(case: Case, said: Collection[str] = ()) -> list[str]:
+    """List what changed, apart from what the headline and `said` have told."""
     judgement = case.judgement
-    return [f"  {word}: {cause}" for cause in judgement.causes if cause not in judgement.reason]
+    return [one for one in judgement.causes if one not in judgement.reason and one not in said]
+
+
+def cause_lines(case: Case, said: Collection[str] = ()) -> list[str]:
+    word = "cause" if isinstance(case.record, Record) else "also"
+    return [f"  {word}: {cause}" for cause in further_causes(case, said)]
 
 
 def _evidence(case: Case) -> Iterator[str]:

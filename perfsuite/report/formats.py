@@ -1,34 +1,60 @@
 """A run or a comparison, in the format that was asked for."""
 
 from perfsuite.core.comparison import Comparison
-from perfsuite.core.runs import ExitStatus, Run, exit_status
-from perfsuite.report import markdown
+from perfsuite.core.findings import gravest_first
+from perfsuite.core.merging import Merged, merge
+from perfsuite.core.records import CodeRecord, Record
+from perfsuite.core.runs import Run
+from perfsuite.report import plots, tables
+from perfsuite.report.comment import markdown_report
 from perfsuite.report.comparison import comparison_json, comparison_text
+from perfsuite.report.digest import Digest, digest_of_comparison, digest_of_runs
+from perfsuite.report.failures import further_causes
 from perfsuite.report.html import render_page
-from perfsuite.report.lines import Line
+from perfsuite.report.lines import Line, colour_of
 from perfsuite.report.rows import json_report
-from perfsuite.report.text import text_report
+from perfsuite.report.text import merged_text
 
 FORMATS = ("text", "markdown", "html", "json")
 
 
 def render_comparison(found: Comparison, form: str) -> str | list[Line]:
+    if form == "text":
+        return comparison_text(found)
     if form == "json":
         return comparison_json(found)
-    return _from_text(comparison_text(found), found.exit_status, form)
+    return _document(digest_of_comparison(found), form)
 
 
-def render_run(run: Run, form: str) -> str | list[Line]:
+def run_page(run: Run) -> str:
+    return _html(digest_of_runs(merge({"": run})))
+
+
+def render_runs(merged: Merged, form: str) -> str | list[Line]:
+    if form == "text":
+        return merged_text(merged)
     if form == "json":
-        return json_report(run)
-    return _from_text(text_report(run), exit_status(run), form)
+        return json_report(merged.run, merged.exit_status)
+    return _document(digest_of_runs(merged), form)
 
 
-def _from_text(lines: list[Line], status: ExitStatus, form: str) -> str | list[Line]:
-    headline = ("Passed", "Failed", "Error", "Undecided")[status]
-    if form == "html":
-        return render_page("report.html", status=status, headline=headline, lines=lines)
-    if form == "markdown":
-        items = [f"- {markdown.escape(line.text)}" for line in lines if line.text]
-        return markdown.document(f"## {headline}", [markdown.Section("", items)])
-    return lines
+def _html(digest: Digest) -> str:
+    ordered = gravest_first(sorted(digest.cases, key=lambda case: case.record.device))
+    return render_page(
+        "report.html",
+        status=digest.status,
+        headline=digest.headline,
+        digest=digest,
+        timed=[case for case in ordered if isinstance(case.record, Record)],
+        compiled=[case for case in ordered if isinstance(case.record, CodeRecord)],
+        rooflines=list(plots.rooflines(ordered[::-1], digest.devices)),  # the gravest on top
+        effects=plots.effects(digest.cases),
+        rounds_of=plots.rounds,
+        tables=tables,
+        colour_of=colour_of,
+        further_causes=further_causes,
+    )
+
+
+def _document(digest: Digest, form: str) -> str:
+    return _html(digest) if form == "html" else markdown_report(digest)

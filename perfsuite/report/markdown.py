@@ -1,7 +1,9 @@
 """GitHub's Markdown, in which names stay text and a document fits a pull-request comment."""
 
 import re
+from bisect import bisect_right
 from collections.abc import Collection, Iterable, Sequence
+from itertools import accumulate
 from typing import NamedTuple
 
 from perfsuite.report.lines import printable
@@ -9,7 +11,7 @@ from perfsuite.report.lines import printable
 # A comment holds 65,536 characters. Bytes are never fewer, and a workflow may add a few lines.
 _MOST_BYTES = 64_000
 _LONGEST_TEXT = 500
-_INERT_WORD = re.compile(r"(?!.*(www\.|gh-\d))\(?([^\W_]|[-+.,%'/×→]|(?<=\w)_(?=[^\W_]))*[).,:;]*")
+_INERT_WORD = re.compile(r"(?!.*(www\.|gh-\d))\(?([^\W_]|[-+.,%'/×→…]|(?<=\w)_(?=[^\W_]))*[).,:;]*")
 _OPENS_A_BLOCK = re.compile(r"[-+]+|\d+[.)]")
 
 
@@ -61,17 +63,18 @@ def document(opening: str, sections: Iterable[Section]) -> str:
     """Join a short opening and a few sections. The earlier a section, the more of it is kept."""
     filled = [section for section in sections if section.items]
     spare = _MOST_BYTES - _size(opening) - sum(_size(written(one, 0) + one.head) for one in filled)
-    parts = [opening]
+    parts, needs = [opening], [sum(map(_size, section.items)) for section in filled]
     for index, section in enumerate(filled):
-        # Half is held back, so that one long section does not leave the others empty.
-        allowed = spare if index == len(filled) - 1 else spare // 2
-        count = used = 0
-        while count < len(section.items) and used + _size(section.items[count]) <= allowed:
-            used += _size(section.items[count])
-            count += 1
-        spare -= used
+        # Some is held back, so that one long section does not leave the later ones empty.
+        count = fitting(section.items, spare - min(spare // 4, sum(needs[index + 1 :])))
+        spare -= sum(map(_size, section.items[:count]))
         parts.append(written(section, count))
     return "\n\n".join(parts) + "\n"
+
+
+def fitting(items: Iterable[str], most_bytes: int) -> int:
+    """Count the first items that fit."""
+    return bisect_right(list(accumulate(map(_size, items))), most_bytes)
 
 
 def written(section: Section, count: int) -> str:

@@ -9,7 +9,7 @@ import msgspec
 
 from perfsuite.core.gate import Case
 from perfsuite.core.records import Record
-from perfsuite.core.runs import Run, exit_status
+from perfsuite.core.runs import ExitStatus, Mishap, Run, exit_status
 from perfsuite.core.work import Work
 
 _NO_WORK = Work()
@@ -100,12 +100,16 @@ def row_for(case: Case) -> Row:
     )
 
 
-def json_report(run: Run) -> str:
+def mishap_row(mishap: Mishap) -> dict[str, str]:
+    return {"test": mishap.test, "outcome": mishap.outcome, "reason": mishap.reason}
+
+
+def json_report(run: Run, status: ExitStatus | None = None) -> str:
     report = {
         "cases": [vars(row_for(case)) for case in run.cases],
-        "tests": msgspec.to_builtins(run.mishaps),
+        "tests": list(map(mishap_row, run.mishaps)),
         "errors": run.errors,
-        "exit_status": int(exit_status(run)),
+        "exit_status": int(exit_status(run) if status is None else status),
     }
     return as_json("report", report)
 

@@ -1,65 +1,99 @@
 """One row a case: a table of timings for each device, and of compiled code for each target."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from perfsuite.core.code import FAMILIES
 from perfsuite.core.gate import Case
 from perfsuite.core.records import CodeRecord, Record
 from perfsuite.core.units import byte_size, counted, figure, percent
-from perfsuite.report.lines import Line, colour_of
+from perfsuite.report.lines import Line, colour_of, printable
 from perfsuite.report.rows import row_for
 
 _TIMING = ("case", "µs", "TFLOP/s", "GB/s", "FLOP/B", "roofline", "bound", "change", "verdict")
 _CODE = ("case", "regs", "spills", "shared", "occupancy", "limit", "ld/st", "uses", "verdict")
-_LEFT_ALIGNED = ("case", "bound", "limit", "uses", "verdict")
+LEFT_ALIGNED = ("case", "bound", "limit", "uses", "verdict")
 _MOST_LESSER_CHANGES = 3
 
 
 def tables(cases: Sequence[Case], *, mark_unchecked: bool = True) -> Iterator[list[Line]]:
-    by_device: dict[str, list[Case]] = defaultdict(list)
-    for case in cases:
-        by_device[case.record.device].append(case)
-
-    def order(device: str) -> tuple[bool, int, str]:  # timings last, where a terminal shows them
-        return isinstance(by_device[device][0].record, Record), len(device), device
-
-    for device in sorted(by_device, key=order):
-        group = by_device[device]
-        versions = {pair: None for case in group for pair in case.record.versions.items()}
-        listed = ", ".join(map(" ".join, sorted(versions)))
-        headings = _TIMING if isinstance(group[0].record, Record) else _CODE
-        texts = _aligned([headings, *(_cells(case, mark_unchecked) for case in group)])
+    for device, group in _by_device(cases).items():
+        rows = (
+            (printable(case.record.id), *figures(case), labelled_verdict(case, mark_unchecked))
+            for case in group
+        )
+        texts = aligned([headings(group[0]), *rows], LEFT_ALIGNED)
         colours = [None, *map(colour_of, group)]
-        yield [Line(f"{device} ({listed})" if listed else device), *map(Line, texts, colours)]
+        yield [Line(_environment(device, group)), *map(Line, texts, colours)]
 
 
-def _aligned(rows: Sequence[Sequence[str]]) -> Iterator[str]:
+def environments(cases: Sequence[Case]) -> list[str]:
+    """Name each device and target, with the versions that ran on it."""
+    return [_environment(device, group) for device, group in _by_device(cases).items()]
+
+
+def aligned(rows: Sequence[Sequence[str]], left: Collection[str]) -> Iterator[str]:
     # Never wrapped or cut, whatever the terminal's width: a row must stay searchable in a log.
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         cells = (
-            cell.ljust(width) if heading in _LEFT_ALIGNED else cell.rjust(width)
+            cell.ljust(width) if heading in left else cell.rjust(width)
             for heading, cell, width in zip(rows[0], row, widths, strict=True)
         )
         yield "  ".join(cells).rstrip()
 
 
-def _cells(case: Case, mark_unchecked: bool) -> tuple[str, ...]:
-    record = case.record
-    states = {"recorded": case.recorded, "waived": case.excused, "not gating": case.only_informs}
-    labels = [label for label, true in states.items() if true]
+def headings(case: Case) -> tuple[str, ...]:
+    return _TIMING if isinstance(case.record, Record) else _CODE
+
+
+def figures(case: Case) -> tuple[str, ...]:
+    """Return the cells between the case's id and its verdict."""
+    return _timing_figures(case) if isinstance(case.record, Record) else _code_figures(case.record)
+
+
+def change(ratio: float) -> str:
+    return f"{ratio - 1:+z.1%}"
+
+
+def states(case: Case) -> list[str]:
+    """Say why the outcome is not what the verdict alone would make it."""
+    applies = {"recorded": case.recorded, "waived": case.excused, "not gating": case.only_informs}
+    return [state for state, true in applies.items() if true]
+
+
+def labels(case: Case, mark_unchecked: bool) -> list[str]:
+    record, found = case.record, states(case)
     if isinstance(record, Record):
-        figures = _timing_figures(case)
-        labels += _timing_labels(record, mark_unchecked)
+        found += _timing_labels(record, mark_unchecked)
         if case.judgement.noisy:
             tolerance = case.judgement.tolerance
-            labels.append(f"noisy: tolerance {percent(tolerance)}" if tolerance else "noisy")
+            found.append(f"noisy: tolerance {percent(tolerance)}" if tolerance else "noisy")
     else:
-        figures = _code_figures(record)
-        labels += _code_labels(case, record)
-    said = ", ".join((*labels, *record.notes))
-    return record.id, *figures, case.judgement.verdict + (f" ({said})" if said else "")
+        found += _code_labels(case, record)
+    return [*found, *record.notes]
+
+
+def labelled_verdict(case: Case, mark_unchecked: bool) -> str:
+    said = ", ".join(labels(case, mark_unchecked))
+    return case.judgement.verdict + (f" ({said})" if said else "")
+
+
+def _by_device(cases: Sequence[Case]) -> dict[str, list[Case]]:
+    groups: dict[str, list[Case]] = defaultdict(list)
+    for case in cases:
+        groups[case.record.device].append(case)
+
+    def order(device: str) -> tuple[bool, int, str]:  # timings last, where a terminal shows them
+        return isinstance(groups[device][0].record, Record), len(device), device
+
+    return {device: groups[device] for device in sorted(groups, key=order)}
+
+
+def _environment(device: str, cases: Sequence[Case]) -> str:
+    versions = {pair for case in cases for pair in case.record.versions.items()}
+    listed = ", ".join(map(" ".join, sorted(versions)))
+    return f"{device} ({listed})" if listed else device
 
 
 def _timing_figures(case: Case) -> tuple[str, ...]:
@@ -75,7 +109,7 @@ def _timing_figures(case: Case) -> tuple[str, ...]:
         f"{figure(through_l2)} L2" if through_l2 else shown(row.flops_per_byte),
         "-" if row.roofline_share is None else f"{row.roofline_share:.0%}",
         row.binding_term or "-",
-        "-" if row.ratio is None else f"{row.ratio - 1:+.1%}",
+        "-" if row.ratio is None else change(row.ratio),
     )
 
 

@@ -1,24 +1,82 @@
 """The report for a terminal: one row a case, then what needs attention."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import get_args
 
 from perfsuite.core.gate import Case
-from perfsuite.core.mishaps import id_of_test
+from perfsuite.core.merging import Merged
+from perfsuite.core.mishaps import unexplained_failures
 from perfsuite.core.records import CodeRecord, Record
-from perfsuite.core.runs import Run
-from perfsuite.core.units import counted
+from perfsuite.core.runs import ExitStatus, Mishap, Run, exit_status
+from perfsuite.core.units import counted, first_few
 from perfsuite.core.verdicts import Verdict
 from perfsuite.report.failures import cause_lines, headline
 from perfsuite.report.lines import Line, colour_of, joined
 from perfsuite.report.tables import tables
 
 _MOST_LISTED = 10
+_ENDINGS = {
+    ExitStatus.OK: ("passed", None),
+    ExitStatus.FAILED: ("failed", "red"),
+    ExitStatus.BAD_INPUT: ("had an error", "red"),
+    ExitStatus.UNDECIDED: ("is undecided", "yellow"),
+}
 
 
 def text_report(run: Run) -> list[Line]:
-    return joined(*tables(run.cases), *map(list, (_findings(run), _skips(run), _conclusion(run))))
+    return joined(*_sections(run))
+
+
+def merged_text(merged: Merged) -> list[Line]:
+    return joined(*_sections(merged.run), [*part_lines(merged), *merging_remarks(merged)])
+
+
+def _sections(run: Run) -> Iterator[list[Line]]:
+    yield from tables(run.cases)
+    yield list(_findings(run))
+    yield [Line(text, "yellow") for text in skips(run.mishaps)]
+    yield [*remarks(run), *([Line(tally(run.cases))] if run.cases else [])]
+
+
+def origin(run: Run) -> str:
+    started = (run.started or "").replace("T", " ", 1).replace("+00:00", " UTC")
+    facts = (started and f"at {started}", run.commit and f"on commit {run.short_commit}")
+    return f"Run {' '.join(filter(None, facts))}." if any(facts) else ""
+
+
+def part_lines(merged: Merged) -> Iterator[Line]:
+    """Say how each run of several ended, so that none can fail or come back empty unseen."""
+    if len(merged.parts) == 1:
+        return
+    for name, run in merged.parts.items():
+        models = sorted({record.device for record in _timings(run)})
+        ending, colour = _ENDINGS[exit_status(run)]
+        facts = [
+            counted(len(run.cases), "case"),
+            f"timed on {' and '.join(models)}" if models else "none timed",
+            "no GPU was found" if run.lacked_gpu else "",
+            "it stopped early" if run.interrupted else "",
+            "under --perf-strict" if run.strict else "",
+        ]
+        yield Line(f"{name} {ending}: {', '.join(filter(None, facts))}.", colour)
+
+
+def merging_remarks(merged: Merged) -> Iterator[Line]:
+    commits = sorted({run.short_commit or "" for run in merged.parts.values()} - {""})
+    if len(commits) > 1:
+        yield Line(f"The runs are of different commits: {first_few(commits)}.", "yellow")
+
+
+def on_several_devices(cases: Iterable[Case]) -> set[str]:
+    return {name for name, count in Counter(c.record.id for c in cases).items() if count > 1}
+
+
+def finding(case: Case, ambiguous: Collection[str], said: Collection[str] = ()) -> Iterator[Line]:
+    where = f"On {case.record.device}, " if case.record.id in ambiguous else ""
+    yield Line(where + headline(case), colour_of(case))
+    if case.judgement.verdict in ("slower", "faster"):
+        yield from map(Line, cause_lines(case, said))
 
 
 def tally(cases: Sequence[Case]) -> str:
@@ -28,7 +86,7 @@ def tally(cases: Sequence[Case]) -> str:
 
 
 def _findings(run: Run) -> Iterator[Line]:
-    plain_additions = 0
+    plain_additions, ambiguous = 0, on_several_devices(run.cases)
     for case in run.cases:
         verdict = case.judgement.verdict
         if verdict == "same" or (verdict == "new" and case.outcome == "passed"):
@@ -37,20 +95,16 @@ def _findings(run: Run) -> Iterator[Line]:
             plain_additions += 1  # a strict run with no baselines would repeat the whole table
             if plain_additions > _MOST_LISTED:
                 continue
-        yield Line(headline(case), colour_of(case))
-        if verdict in ("slower", "faster"):
-            yield from map(Line, cause_lines(case))
-    judged = {id_of_test(case) for case in run.cases if case.outcome == "failed"}
-    for mishap in run.mishaps:
-        if mishap.outcome == "failed" and mishap.test not in judged:
-            said = any(error in mishap.reason for error in run.errors)
-            yield Line(f"{mishap.test} failed" + ("" if said else f": {mishap.reason}"), "red")
+        yield from finding(case, ambiguous)
+    for mishap in unexplained_failures(run):
+        said = any(error in mishap.reason for error in run.errors)
+        yield Line(f"{mishap.test} failed" + ("" if said else f": {mishap.reason}"), "red")
 
 
-def _skips(run: Run) -> Iterator[Line]:
-    reasons = Counter(mishap.reason for mishap in run.mishaps if mishap.outcome == "skipped")
+def skips(mishaps: Iterable[Mishap]) -> Iterator[str]:
+    reasons = Counter(mishap.reason for mishap in mishaps if mishap.outcome == "skipped")
     for reason, count in sorted(reasons.items()):
-        yield Line(f"Skipped {counted(count, 'test')}: {reason}", "yellow")
+        yield f"Skipped {counted(count, 'test')}: {reason}"
 
 
 def _timings(run: Run) -> list[Record]:
@@ -95,7 +149,7 @@ def _advice(run: Run) -> Iterator[str]:
         yield f"The events timer stood in for {counted(count, 'case')}, because {why}."
 
 
-def _conclusion(run: Run) -> Iterator[Line]:
+def remarks(run: Run) -> Iterator[Line]:
     yield from map(Line, _advice(run))
     yield from (Line(f"Error: {error}", "red") for error in run.errors)
     if run.interrupted:
@@ -105,7 +159,5 @@ def _conclusion(run: Run) -> Iterator[Line]:
         yield Line(f"Nothing was timed{why}.", "yellow" if why or not run.cases else None)
     elif run.lacked_gpu:
         yield Line("No GPU was found, so nothing was timed on one.", "yellow")
-    if run.cases:
-        yield Line(tally(run.cases))
     if run.strict_failure:
         yield Line(f"The run fails under --perf-strict: {run.strict_failure}.", "red")

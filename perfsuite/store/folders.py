@@ -5,6 +5,10 @@ from pathlib import Path
 from perfsuite.store.parsing import unreadable
 
 
+def files_of(path: Path) -> list[Path]:
+    return json_files(path) if path.is_dir() else [path]
+
+
 def json_files(folder: Path) -> list[Path]:
     """List a folder's JSON files at any depth. A subfolder that cannot be read is an error."""
     found, seen, waiting = [], set(), [folder]

@@ -6,13 +6,9 @@ from pathlib import Path
 from perfsuite.core.runs import Run
 from perfsuite.core.sides import Side, side_of_baselines, side_of_runs
 from perfsuite.store import baselines, pytest_benchmark
-from perfsuite.store.folders import json_files
+from perfsuite.store.folders import files_of
 from perfsuite.store.parsing import parse_json, read_as_utf8, unreadable
 from perfsuite.store.runs import RUN
-
-
-def files_of(path: Path) -> list[Path]:
-    return json_files(path) if path.is_dir() else [path]
 
 
 def read_side(path: Path) -> Side:

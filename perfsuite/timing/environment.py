@@ -10,12 +10,9 @@ from pathlib import Path
 import torch
 
 from perfsuite.gpu import nvml
+from perfsuite.timing.libraries import loaded_versions
 
-_PACKAGES = {
-    "triton": ("triton", "pytorch-triton"),
-    "cublas": ("nvidia-cublas", "nvidia-cublas-cu12"),
-    "cudnn": ("nvidia-cudnn-cu13", "nvidia-cudnn-cu12"),
-}
+_TRITON_PACKAGES = ("triton", "pytorch-triton")
 
 
 @functools.cache
@@ -40,7 +37,7 @@ def versions(on_gpu: bool) -> dict[str, str]:
     }
     if on_gpu:
         found |= {"cuda": torch.version.cuda, "driver": nvml.driver_version()}
-        found |= {library: _installed(names) for library, names in _PACKAGES.items()}
+        found |= {"triton": _installed(_TRITON_PACKAGES), **loaded_versions()}
     return {name: version for name, version in sorted(found.items()) if version}
 
 

@@ -63,7 +63,9 @@ def test_cases_are_judged_against_todays_baselines(scratch, accept):
     accept(case(200, seed=1))
     before = scratch.baselines()
     slower = decide(record(200), baseline(), Policy())
-    failure = Mishap("m::test_it", "failed", f"m::test_it {slower.judgement.reason}")
+    failure = Mishap(
+        "m::test_it", "failed", f"m::test_it {slower.judgement.reason}", by_verdict=True
+    )
     assert accept(slower, mishaps=(failure,)).exit_code == 0
     assert scratch.baselines() == before
 

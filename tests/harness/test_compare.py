@@ -253,10 +253,10 @@ def test_a_skip_loses_nothing_of_another_model_but_a_missing_gpu_does(compare):
 
 def test_a_failure_against_the_runs_own_baselines_does_not_count(compare):
     slower = decide(record(200), baseline(), Policy())
-    by_verdict = Mishap("m::test_it", "failed", f"m::test_it {slower.judgement.reason}")
+    by_verdict = Mishap("m::test_it", "failed", "m::test_it is slower", by_verdict=True)
     old = run(case(200, seed=1))
     assert compare(old, run(slower, mishaps=(by_verdict,))).result == (["same"], 0)
-    in_teardown = replace(by_verdict, reason="OSError: it leaked")
+    in_teardown = Mishap("m::test_it", "failed", "m::test_it leaked")
     assert compare(old, run(slower, mishaps=(in_teardown,))).result == (["same"], 1)
 
 

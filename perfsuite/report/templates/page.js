@@ -2,7 +2,8 @@
 // A cell sorts by its data-value, or else its text. A heading with data-choose gets a menu.
 "use strict";
 
-const PAGE = 100;
+const PAGE = 25;
+const BYTES = { KiB: 2 ** 10, MiB: 2 ** 20, GiB: 2 ** 30 };
 const collator = new Intl.Collator("en", { numeric: true });
 
 function element(tag, properties, ...children) {
@@ -52,7 +53,7 @@ function enhance(table) {
     const keyed = rows.map((entry) => {
       const cell = entry.row.cells[heading.cellIndex];
       const key = cell.dataset.value ?? cell.textContent;
-      return { entry, key: numeric ? parseFloat(key) : key };
+      return { entry, key: numeric ? parseFloat(key) * (BYTES[key.split(" ")[1]] ?? 1) : key };
     });
     const order = numeric ? (a, b) => a - b : collator.compare;
     const blank = ({ key }) => Number.isNaN(key); // last, whichever the direction

@@ -1,0 +1,77 @@
+"""Joins the runs of several GPUs or machines, each with the verdicts that it reached."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from perfsuite.core.findings import gravity
+from perfsuite.core.gate import Case
+from perfsuite.core.records import Record
+from perfsuite.core.runs import ExitStatus, Mishap, Run, exit_status
+from perfsuite.core.sides import Key, key_of
+from perfsuite.core.units import first_few
+
+_STATUSES = (ExitStatus.BAD_INPUT, ExitStatus.FAILED, ExitStatus.UNDECIDED, ExitStatus.OK)
+
+
+class Merged(NamedTuple):
+    run: Run
+    parts: Mapping[str, Run]  # by file
+
+    @property
+    def exit_status(self) -> ExitStatus:
+        """The gravest of the parts': one job's cases must not cover for a job that has none."""
+        return min(map(exit_status, self.parts.values()), key=_STATUSES.index)
+
+
+def merge(runs: Mapping[str, Run], benchmarks: Mapping[str, Run] | None = None) -> Merged:
+    """`benchmarks` are from pytest-benchmark's files, whose rows may repeat a run's own cases."""
+    parts: dict[str, Run] = {}
+    stated = {key_of(case) for run in runs.values() for case in run.cases}
+    for name, run in runs.items():
+        if run not in parts.values():
+            parts[name] = run
+    for name, run in (benchmarks or {}).items():
+        rest = replace(run, cases=tuple(case for case in run.cases if key_of(case) not in stated))
+        if (rest.cases or not runs) and rest not in parts.values():
+            parts[name] = rest
+    if len(parts) == 1:
+        return Merged(next(iter(parts.values())), parts)
+    repeats: dict[Key, list[tuple[str, Case]]] = defaultdict(list)
+    for name, run in sorted(parts.items(), key=lambda part: part[1].started or "", reverse=True):
+        for case in run.cases:
+            repeats[key_of(case)].append((name, case))
+    whole = Run(
+        cases=tuple(_gravest(repeats[key]) for key in sorted(repeats, key=lambda key: key.device)),
+        mishaps=_mishaps(parts),
+        errors=tuple(f"In {name}: {error}" for name, run in parts.items() for error in run.errors),
+        devices=tuple(dict.fromkeys(device for run in parts.values() for device in run.devices)),
+        strict=all(run.strict for run in parts.values()),
+        interrupted=any(run.interrupted for run in parts.values()),
+    )
+    return Merged(whole, parts)
+
+
+def _gravest(repeats: Sequence[tuple[str, Case]]) -> Case:
+    """Choose among one case's repeats on one device, which come newest first."""
+    name, case = min(repeats, key=lambda repeat: gravity(repeat[1]))
+    if len({gravity(other) for _, other in repeats}) > 1:
+        note = f"the gravest of {len(repeats)} runs, from {name}"
+    elif len(repeats) > 1 and isinstance(case.record, Record):
+        note = f"the newest of {len(repeats)} runs, from {name}"
+    else:
+        return case
+    return replace(case, record=replace(case.record, notes=(*case.record.notes, note)))
+
+
+def _mishaps(parts: Mapping[str, Run]) -> tuple[Mishap, ...]:
+    files = defaultdict(list)
+    for name, run in parts.items():
+        for mishap in run.mishaps:
+            files[mishap].append(name)
+    return tuple(
+        replace(mishap, reason=f"{mishap.reason} (in {first_few(names)})")
+        for mishap, names in files.items()
+    )

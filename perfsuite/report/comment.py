@@ -1,0 +1,126 @@
+"""The Markdown report: a pull-request comment with the regressions first and the rest folded."""
+
+from collections.abc import Collection, Iterator, Sequence
+
+from perfsuite.core.findings import Group, ModuleMean, gravest_first
+from perfsuite.core.gate import Case
+from perfsuite.core.records import CodeRecord, Record
+from perfsuite.core.runs import ExitStatus
+from perfsuite.core.units import counted
+from perfsuite.report import tables
+from perfsuite.report.digest import Digest
+from perfsuite.report.failures import further_causes
+from perfsuite.report.markdown import Section, code, document, escape, fitting, table, written
+
+_MOST_CAUSES = 6
+_MOST_MODULES_UNFOLDED = 15
+# What the groups of regressions share between them, and the least that one gets.
+_GROUPS_BYTES, _LEAST_GROUP_BYTES = 40_000, 2_000
+
+
+def markdown_report(digest: Digest) -> str:
+    opening = (f"## {digest.headline}", escape(digest.origin), digest.tally)
+    return document("\n\n".join(filter(None, opening)), _sections(digest))
+
+
+def _sections(digest: Digest) -> Iterator[Section]:
+    versions = [
+        (escape(name), code(", ".join(old)), code(", ".join(new)))
+        for name, (old, new) in digest.versions.items()
+    ]
+    yield table("Versions that differ", ("", "OLD", "NEW"), versions)
+    # The means lead an upgrade's report, unless they would push the regressions out of sight.
+    means_lead = bool(versions) and len(digest.means) <= _MOST_MODULES_UNFOLDED
+    if means_lead:
+        yield _means(digest.means, folded=False)
+    regressed = sum(len(group.cases) for group in digest.groups)
+    yield Section(counted(regressed, "regression"), list(_regressions(digest)))
+    yield Section("Tests that failed or lost cases", list(_failures(digest)))
+    unjudged = [_finding(case, digest) for case in digest.unjudged]
+    yield Section(f"{len(unjudged)} not judged", unjudged, folded=digest.status == ExitStatus.OK)
+    urgent = [f"- {escape(line.text)}" for line in digest.remarks if line.colour]
+    yield Section("Warnings", urgent)
+    parts = [f"- {escape(line.text)}" for line in digest.parts]
+    yield Section(counted(len(parts), "run"), parts, folded=digest.status == ExitStatus.OK)
+    yield from _folded(digest, means_lead)
+
+
+def _folded(digest: Digest, means_lead: bool) -> Iterator[Section]:
+    faster = [_finding(case, digest) for case in digest.faster]
+    yield Section(f"{len(faster)} faster", faster, folded=True)
+    if not means_lead:
+        yield _means(digest.means, folded=True)
+    gone = [f"- {code(key.id)} on {code(key.device)}" for key in digest.only_old]
+    yield Section(f"{len(gone)} only in OLD", gone, folded=True)
+    notes = (*(line.text for line in digest.remarks if not line.colour), *digest.skips)
+    yield Section("Notes", [f"- {escape(note)}" for note in notes], folded=True)
+    for kind, noun in ((Record, "timed case"), (CodeRecord, "compiled case")):
+        if cases := [case for case in digest.cases if isinstance(case.record, kind)]:
+            yield _cases(counted(len(cases), noun), cases, digest)
+
+
+def _means(means: Sequence[ModuleMean], *, folded: bool) -> Section:
+    return table(
+        "Geometric mean of each module's times",
+        ("module", "device", "cases", "change"),
+        ((code(m.module), code(m.device), str(m.cases), tables.change(m.ratio)) for m in means),
+        right=("cases", "change"),
+        folded=folded,
+    )
+
+
+def _regressions(digest: Digest) -> Iterator[str]:
+    for group in digest.groups:
+        common = group.common_causes
+        items = [_finding(case, digest, common) for case in group.cases]
+        share = max(_GROUPS_BYTES // len(digest.groups), _LEAST_GROUP_BYTES)
+        head = _group_heading(group, common) if group.cause or len(digest.groups) > 1 else ""
+        yield written(Section("", items, head), max(1, fitting(items, share))) + "\n"
+
+
+def _group_heading(group: Group, common: Sequence[str]) -> str:
+    if group.cause is None:
+        return f"#### {len(group.cases)} with no cause in common\n"
+    heading = f"#### {len(group.cases)} share a cause: {escape(group.cause)}\n"
+    others = _few([cause for cause in common if cause != group.cause])
+    return f"{heading}\nIn each: {'; '.join(others)}\n" if others else heading
+
+
+def _finding(case: Case, digest: Digest, said: Collection[str] = ()) -> str:
+    record = case.record
+    where = f" on {code(record.device)}" if record.id in digest.ambiguous_ids else ""
+    states = "".join(f" ({state})" for state in tables.states(case))
+    changed = case.judgement.verdict in ("slower", "faster")
+    causes = _few(further_causes(case, said)) if changed else []
+    headline = f"- {code(record.id)}{where} {escape(case.judgement.reason)}{states}"
+    return "\n  - ".join((headline, *causes))
+
+
+def _few(causes: Sequence[str]) -> list[str]:
+    more = len(causes) - _MOST_CAUSES
+    return [*map(escape, causes[:_MOST_CAUSES]), *([f"_and {more} more_"] if more > 0 else [])]
+
+
+def _failures(digest: Digest) -> Iterator[str]:
+    for mishap, lost in digest.failures.items():
+        what = "failed" if mishap.outcome == "failed" else "was skipped"
+        loss = f", which lost {counted(len(lost), 'case')} of OLD" if lost else ""
+        yield f"- {code(mishap.test)} {what}{loss}: {escape(mishap.reason)}"
+
+
+def _cases(title: str, cases: Sequence[Case], digest: Digest) -> Section:
+    _, *figures, _ = tables.headings(cases[0])
+
+    def row(case: Case) -> tuple[str, ...]:
+        verdict = escape(tables.labelled_verdict(case, digest.mark_unchecked))
+        return (
+            code(case.record.id),
+            code(case.record.device),
+            *(cell if cell == "-" else escape(cell) for cell in tables.figures(case)),
+            verdict,
+        )
+
+    # The gravest come first, since the end may be cut off.
+    rows = map(row, gravest_first(sorted(cases, key=lambda case: case.record.device)))
+    right = set(figures) - set(tables.LEFT_ALIGNED)
+    return table(title, ("case", "device", *figures, "verdict"), rows, right=right, folded=True)
