@@ -1,4 +1,4 @@
-"""FP8 and FP4: quantising, and the block-scaled FP4 product. FP8 uses the kernels in `gemm`."""
+"""FP8, FP4 and INT4: the formats, quantising in torch, and the block-scaled FP4 product."""
 
 from typing import NamedTuple
 
@@ -11,11 +11,11 @@ from perfsuite.core.work import Work
 from perfsuite.gpu.query import current_device
 from perfsuite.kernels.gemm import Tiling, store_tile, swizzled_tile
 
-_MX_BLOCK, _NV_BLOCK = 32, 16
-_LEAST_TENSOR_SCALE = 2.0**-100  # so that a tensor of zeros divides
+MX_BLOCK, NV_BLOCK, INT4_BLOCK = 32, 16, 128
+LEAST_SCALE = 2.0**-100  # so that zeros divide
 _E2M1_VALUES = (0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0)
 _E2M1_TOP_EXPONENT = 2
-_E8M0_BIAS = 127
+E8M0_BIAS = 127
 
 
 def to_fp8(x: Tensor, dtype: torch.dtype) -> Tensor:
@@ -38,19 +38,20 @@ class FP4(NamedTuple):
 
 def to_mxfp4(x: Tensor) -> FP4:
     """Quantise in blocks of 32. Values over 6 times their block's scale saturate."""
-    blocks = _blocks(x, _MX_BLOCK)
-    top_exponent = torch.frexp(blocks.abs().amax(-1)).exponent - 1
-    exponents = (top_exponent - _E2M1_TOP_EXPONENT).clamp(1 - _E8M0_BIAS, _E8M0_BIAS)
-    scales = (exponents + _E8M0_BIAS).to(torch.uint8)
+    blocks = _blocks(x, MX_BLOCK)
+    largest = blocks.abs().amax(-1).clamp(min=torch.finfo(torch.float32).tiny)
+    top_exponent = torch.frexp(largest).exponent - 1
+    exponents = (top_exponent - _E2M1_TOP_EXPONENT).clamp(1 - E8M0_BIAS, E8M0_BIAS)
+    scales = (exponents + E8M0_BIAS).to(torch.uint8)
     return FP4(_encode(blocks, torch.exp2(exponents.float())), scales)
 
 
 def to_nvfp4(x: Tensor) -> FP4:
     """Quantise in blocks of 16, with a scale for the tensor that fits the blocks' into E4M3."""
-    blocks = _blocks(x, _NV_BLOCK)
+    blocks = _blocks(x, NV_BLOCK)
     e4m3 = torch.finfo(torch.float8_e4m3fn)
-    wanted = blocks.abs().amax(-1) / _E2M1_VALUES[-1]
-    tensor_scale = (wanted.amax() / e4m3.max).clamp(min=_LEAST_TENSOR_SCALE)
+    wanted = blocks.abs().amax(-1) * (1 / _E2M1_VALUES[-1])
+    tensor_scale = (wanted.amax() * (1 / e4m3.max)).clamp(min=LEAST_SCALE)
     scales = to_fp8((wanted / tensor_scale).clamp(min=e4m3.tiny), torch.float8_e4m3fn)
     return FP4(_encode(blocks, scales.float() * tensor_scale), scales, tensor_scale)
 
@@ -59,27 +60,65 @@ def from_fp4(x: FP4) -> Tensor:
     """Widen to float32."""
     rows = x.codes.shape[0]
     magnitudes = torch.tensor(_E2M1_VALUES, device=x.codes.device)
-    codes = torch.stack([x.codes & 15, x.codes >> 4], -1).reshape(rows, -1, x.block)
+    codes = _nibbles(x.codes, x.block)
     if x.tensor_scale is None:
-        scales = torch.exp2(x.scales.float() - _E8M0_BIAS)
+        scales = torch.exp2(x.scales.float() - E8M0_BIAS)
     else:
         scales = x.scales.float() * x.tensor_scale
     return (torch.cat([magnitudes, -magnitudes])[codes.int()] * scales[..., None]).reshape(rows, -1)
 
 
-def _blocks(x: Tensor, block: int) -> Tensor:
-    rows, depth = x.shape
+class INT4(NamedTuple):
+    """A matrix of [rows, depth], with one scale for each 128 values along its depth."""
+
+    codes: Tensor  # two a byte, the first in the low nibble: each is its value plus 8
+    scales: Tensor  # bfloat16
+
+
+def to_int4(x: Tensor) -> INT4:
+    """Quantise to the whole numbers from -7 to 7."""
+    blocks = _blocks(x, INT4_BLOCK)
+    scales = (blocks.abs().amax(-1) * (1 / 7)).clamp(min=LEAST_SCALE).bfloat16()
+    return INT4(_paired(_divided(blocks, scales.float()).round() + 8), scales)
+
+
+def from_int4(x: INT4) -> Tensor:
+    """Widen to float32."""
+    return ((_nibbles(x.codes, INT4_BLOCK) - 8.0) * x.scales.float()[..., None]).flatten(1)
+
+
+def blocks_a_row(x: Tensor, block: int) -> int:
+    _, depth = x.shape
     if depth % block:
         raise ValueError(f"The rows must be a multiple of {block} long, not {depth}.")
-    return x.float().reshape(rows, -1, block)
+    return depth // block
+
+
+def _blocks(x: Tensor, block: int) -> Tensor:
+    return x.float().reshape(len(x), blocks_a_row(x, block), block)
+
+
+def _divided(blocks: Tensor, scales: Tensor) -> Tensor:
+    # By the reciprocal, as a kernel does it, so that the two agree to the bit.
+    return (blocks * scales.reciprocal()[..., None]).flatten(1)
 
 
 def _encode(blocks: Tensor, scales: Tensor) -> Tensor:
-    scaled = (blocks / scales[..., None]).flatten(1).contiguous()
-    values = torch.tensor(_E2M1_VALUES, device=blocks.device)
-    nearest = torch.bucketize(scaled.abs(), (values[1:] + values[:-1]) / 2, out_int32=True)
-    codes = (nearest + 8 * (scaled < 0)).to(torch.uint8)
+    """Round to the nearest E2M1 value, ties to the even code."""
+    scaled = _divided(blocks, scales)
+    size = scaled.abs()
+    # The values are a half apart up to 2, one apart up to 4, and two apart from there.
+    nearest = (2 * size).round().minimum(size.round() + 2).minimum((size / 2).round() + 4)
+    return _paired(nearest.clamp(max=7).to(torch.uint8) | (scaled < 0).to(torch.uint8) << 3)
+
+
+def _paired(codes: Tensor) -> Tensor:
+    codes = codes.to(torch.uint8)
     return codes[:, ::2] | codes[:, 1::2] << 4
+
+
+def _nibbles(codes: Tensor, block: int) -> Tensor:
+    return torch.stack([codes & 15, codes >> 4], -1).reshape(len(codes), -1, block)
 
 
 @triton.jit

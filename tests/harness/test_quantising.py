@@ -8,7 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from perfsuite.kernels.low_precision import from_fp4, to_fp8, to_mxfp4, to_nvfp4
+from perfsuite.kernels.low_precision import from_fp4, from_int4, to_fp8, to_int4, to_mxfp4, to_nvfp4
+from perfsuite.kernels.scaled_fp8 import from_scaled, to_scaled
 
 E2M1 = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6, 0, -0.5, -1, -1.5, -2, -3, -4, -6])
 matrices = arrays(
@@ -54,3 +55,30 @@ def test_the_first_value_sits_in_the_low_nibble():
     assert quantised.codes[0, :4].tolist() == [0x10, 0x32, 0x54, 0x76]
     assert quantised.codes[0, 7] == 0xFE
     assert quantised.scales.tolist() == [[127 + 3]]
+
+
+def test_a_tie_goes_to_the_even_code():
+    ties = torch.tensor([0.25, 0.75, 1.25, 1.75, 2.5, 3.5, 5, 6]).repeat(1, 4)
+    assert from_fp4(to_mxfp4(ties))[0, :8].tolist() == [0, 1, 1, 2, 2, 4, 4, 6]
+
+
+@given(matrices)
+def test_int4_is_within_half_a_step(x):
+    x = x.view(1, 128)
+    quantised = to_int4(x)
+    step = quantised.scales.item()
+    assert step == pytest.approx(x.abs().max().item() / 7, rel=2**-8, abs=1e-29)
+    assert ((from_int4(quantised) - x).abs() <= step * 0.5001).all()
+
+
+@pytest.mark.parametrize(
+    ("span", "spoilt"),
+    [("tensor", 256 * 384), ("row", 384), ("square", 128 * 128), ("strip", 128)],
+)
+def test_an_outlier_flushes_only_the_values_that_share_its_scale(span, spoilt):
+    x = 1 + torch.rand(256, 384, generator=torch.Generator().manual_seed(0))
+    x[130, 260] = 1e7
+    widened = from_scaled(to_scaled(x, span))
+    kept = widened != 0
+    assert (~kept).sum() == spoilt - 1
+    assert torch.allclose(widened[kept], x[kept], rtol=2**-4)
