@@ -218,6 +218,27 @@ def test_5000_cases_make_a_short_page_on_which_each_can_be_found(page):
     assert page.column("timed", "case") == ["m::test[2499]::n4998"]
 
 
+def test_long_lists_are_folded_and_lose_nothing(page):
+    def run(*cases, **fields):
+        return Run(tuple(decide(one, None, Policy()) for one in cases), **fields)
+
+    def many(test, time_us=100, **fields):
+        return [record(time_us, test=test, name=f"n{index}", **fields) for index in range(12)]
+
+    old = run(*many("gain"), *many("busy"), *many("lost"), *many("gone"))
+    failures = tuple(Mishap(f"m::{test}", "failed", "oops") for test in ("lost", *"abcdefghijk"))
+    new = run(*many("gain", 50), *many("busy", disturbance="hot"), mishaps=failures)
+    page.open(old, new, command="compare")
+    for section, items in {"faster": 12, "unjudged": 12, "only-old": 12, "failures": 24}.items():
+        assert len(page.each(f"#{section} li > code")) == items
+        assert set(page.each(f"#{section} summary")) == {"2 more"}
+
+
+def test_a_run_with_no_cases_says_so(page):
+    page.open(Run((), lacked_gpu=True))
+    assert page.find("header").text == "Undecided\nNothing was timed: no GPU was found."
+
+
 @given(st.lists(st.floats(1e-6, 1e12), min_size=1), st.sampled_from([linear_axis, log_axis]))
 def test_an_axis_holds_its_values_and_has_a_few_distinct_ticks(values, make):
     axis = make(values)
