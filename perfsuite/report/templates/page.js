@@ -2,7 +2,7 @@
 // A cell sorts by its data-value, or else its text. A heading with data-choose gets a menu.
 "use strict";
 
-const PAGE = 25;
+const PAGE = 25; // or a table's data-page
 const BYTES = { KiB: 2 ** 10, MiB: 2 ** 20, GiB: 2 ** 30 };
 const collator = new Intl.Collator("en", { numeric: true });
 
@@ -21,7 +21,8 @@ function enhance(table) {
   }));
   const choiceIn = (row, column) => row.cells[column].firstChild?.textContent.trim() ?? "";
   let ordered = rows;
-  let limit = PAGE;
+  const page = Number(table.dataset.page ?? PAGE);
+  let limit = page;
 
   const search = element("input", { type: "search", placeholder: "Filter", ariaLabel: "Filter" });
   const menus = headings.filter((heading) => "choose" in heading.dataset).map((heading) => {
@@ -66,7 +67,7 @@ function enhance(table) {
     const onclick = () => sortBy(heading);
     heading.append(element("button", { type: "button", onclick }, ...heading.childNodes));
   }
-  const oninput = () => { limit = PAGE; show(); };
+  const oninput = () => { limit = page; show(); };
   more.onclick = () => { limit *= 4; show(); };
   const useful = menus.map(({ menu }) => menu).filter((menu) => menu.length > 2);
   const frame = table.closest(".scroll") ?? table;
@@ -75,4 +76,12 @@ function enhance(table) {
   show();
 }
 
-document.querySelectorAll("table.sortable").forEach(enhance);
+// Laying out thousands of rows as they arrive would take seconds, so they wait to be paged.
+document.documentElement.classList.add("loading");
+document.addEventListener("DOMContentLoaded", () => {
+  try {
+    document.querySelectorAll("table.sortable").forEach(enhance);
+  } finally {
+    document.documentElement.classList.remove("loading");
+  }
+});
