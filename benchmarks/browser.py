@@ -1,16 +1,17 @@
 """A headless Chromium, for the HTML report's tests and its screenshot."""
 
 import shutil
+from importlib.util import find_spec
 from pathlib import Path
 
-from selenium import webdriver
 
-
-def start() -> webdriver.Chrome | None:
+def start():
     """Start the installed browser, if there is one. Selenium would otherwise download its own."""
     driver = shutil.which("chromedriver")
-    if driver is None:
+    if driver is None or find_spec("selenium") is None:
         return None
+    from selenium import webdriver
+
     options = webdriver.ChromeOptions()
     options.binary_location = shutil.which("chromium") or ""
     # Its sandbox refuses to run as root, which a container is.
@@ -19,12 +20,12 @@ def start() -> webdriver.Chrome | None:
     return webdriver.Chrome(options, webdriver.ChromeService(driver))
 
 
-def resize(browser: webdriver.Chrome, width: int, height: int = 900) -> None:
+def resize(browser, width: int, height: int = 900) -> None:
     metrics = {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": False}
     browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", metrics)
 
 
-def visit(browser: webdriver.Chrome, page: Path, width: int = 1280, theme: str = "light") -> None:
+def visit(browser, page: Path, width: int = 1280, theme: str = "light") -> None:
     resize(browser, width)
     features = [{"name": "prefers-color-scheme", "value": theme}]
     browser.execute_cdp_cmd("Emulation.setEmulatedMedia", {"features": features})

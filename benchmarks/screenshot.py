@@ -16,7 +16,7 @@ WIDTH = 1240
 
 
 def main() -> None:
-    browser = start() or sys.exit("This needs Debian's chromium and chromium-driver.")
+    browser = start() or sys.exit("This needs selenium, and Debian's chromium and chromium-driver.")
     with browser, tempfile.TemporaryDirectory() as folder:
         page = Path(folder, "report.html")
         page.write_text(run_page(read_run(ROOT / "examples/runs/h100.json")), "utf-8")

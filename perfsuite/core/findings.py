@@ -7,7 +7,7 @@ from itertools import takewhile
 from statistics import geometric_mean
 from typing import NamedTuple
 
-from perfsuite.core.causes import ALL_ELSE_EQUAL
+from perfsuite.core.causes import ALL_ELSE_EQUAL, NO_CAUSE
 from perfsuite.core.gate import Case
 from perfsuite.core.records import Record
 from perfsuite.core.sides import disturbance
@@ -87,7 +87,7 @@ def regression_groups(cases: Iterable[Case]) -> list[Group]:
 
 def _leading_cause(case: Case) -> str | None:
     judgement = case.judgement
-    if judgement.verdict == "invalid":
+    if judgement.verdict == "invalid" or NO_CAUSE in judgement.causes:
         return None
     held = not judgement.ratio or judgement.ratio <= 1 + (judgement.tolerance or 0)
     if isinstance(case.record, Record) and held and not judgement.accepted_by:

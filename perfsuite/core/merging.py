@@ -43,12 +43,14 @@ def merge(runs: Mapping[str, Run], benchmarks: Mapping[str, Run] | None = None) 
     for name, run in sorted(parts.items(), key=lambda part: part[1].started or "", reverse=True):
         for case in run.cases:
             repeats[key_of(case)].append((name, case))
+    with_shipped = [run for run in parts.values() if any(c.shipped_baseline for c in run.cases)]
     whole = Run(
         cases=tuple(_gravest(repeats[key]) for key in sorted(repeats, key=lambda key: key.device)),
         mishaps=_mishaps(parts),
         errors=tuple(f"In {name}: {error}" for name, run in parts.items() for error in run.errors),
         devices=tuple(dict.fromkeys(device for run in parts.values() for device in run.devices)),
-        strict=all(run.strict for run in parts.values()),
+        # Each part's status has its own strictness. This says whether shipped baselines gated.
+        strict=bool(with_shipped) and all(run.strict for run in with_shipped),
         interrupted=any(run.interrupted for run in parts.values()),
     )
     return Merged(whole, parts)

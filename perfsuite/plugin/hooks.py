@@ -120,6 +120,11 @@ def pytest_make_collect_report(
         is_folder = isinstance(collector, pytest.Directory)
         name = project.module(collector.path) if is_folder else project.test_id(collector)
         attach(report, Message(name))
+        if options.is_run_command(collector.config) and isinstance(report.longrepr, tuple):
+            # xdist drops a skip that reads like another, as when modules share a helper that skips.
+            path, _, reason = report.longrepr
+            if path != str(collector.path):
+                report.longrepr = (str(collector.path), 1, reason)
     return report
 
 

@@ -33,7 +33,7 @@ def browser():
     started = start()
     if started is None:
         give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-        give_up("needs chromium and chromium-driver")
+        give_up("needs selenium, chromium and chromium-driver")
     with started:
         yield started
 

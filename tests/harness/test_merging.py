@@ -77,6 +77,12 @@ def test_a_case_in_several_runs_of_one_device_is_one_row(report, older_us, shown
     assert note in case["notes"][0]
 
 
+@pytest.mark.parametrize("strict", [True, False])
+def test_shipped_baselines_are_said_to_inform_only_where_they_did(report, strict):
+    shipped = Run((decide(record(), baseline(shipped=True), Policy()),), strict=strict)
+    assert ("only inform" in report({"a": run(), "b": shipped}).output) == (not strict)
+
+
 def test_a_copy_and_a_runs_own_benchmark_file_add_nothing(report):
     alone = report({"a": run()}).output
     ours = {"module": "m", "test": "test_it", "name": None, "device": "h100", "timer": "device"}

@@ -10,6 +10,7 @@ import pytest
 from made_up import record
 from msgspec.structs import replace
 
+from perfsuite.core.causes import NO_CAUSE
 from perfsuite.core.comparison import compare
 from perfsuite.core.findings import regression_groups
 from perfsuite.core.gate import Case, Policy, decide
@@ -78,6 +79,7 @@ def slower(cause, **fields):
         ("shared memory 1 B → 2 B", "shared memory 3 B → 4 B", "shared memory … → …"),
         ("kernel gemm_a → gemm_b", "kernel gemm_c → gemm_d", "kernel … → …"),
         ("lost wgmma (8 → 0 instructions)", "lost tma (8 → 0 instructions)", None),
+        (NO_CAUSE, NO_CAUSE, None),
         ("BLOCK_M 128 → 64", "BLOCK_N 128 → 64", None),
     ],
 )
@@ -113,6 +115,15 @@ def test_a_module_or_folder_that_now_skips_itself_loses_its_cases(simulated, ski
     found = compared(old, read_run(simulated.run_file))
     assert ([key.id for key in found.lost], found.exit_status) == (["gpu/test_it::test_it"], 1)
     assert "gone_in_the_upgrade" in written(found, "markdown")
+
+
+def test_modules_that_one_helper_skips_all_come_back_from_a_worker(scratch):
+    scratch.write("def need(): pytest.skip('gone', allow_module_level=True)", "helper")
+    for module in ("test_a", "test_b"):
+        scratch.write("import helper; helper.need()", module)
+    scratch.pytester.run(sys.executable, "-m", "perfsuite", "run", ".", "--perf-json=run.json")
+    mishaps = read_run(scratch.root / "run.json").mishaps
+    assert [mishap.test for mishap in mishaps] == ["test_a", "test_b"]
 
 
 def test_a_teardown_that_names_its_test_is_not_taken_for_a_verdict(simulated):
