@@ -13,6 +13,7 @@ from made_up import baseline, record
 from perfsuite.cli import main
 from perfsuite.core.gate import Policy, decide
 from perfsuite.core.runs import Mishap, Run
+from perfsuite.report.failures import failure_message
 from perfsuite.report.formats import FORMATS
 from perfsuite.store.runs import write_run
 
@@ -81,6 +82,14 @@ def test_a_case_in_several_runs_of_one_device_is_one_row(report, older_us, shown
 def test_shipped_baselines_are_said_to_inform_only_where_they_did(report, strict):
     shipped = Run((decide(record(), baseline(shipped=True), Policy()),), strict=strict)
     assert ("only inform" in report({"a": run(), "b": shipped}).output) == (not strict)
+
+
+def test_a_name_sends_the_terminal_no_control_code_and_keeps_its_row_in_line(report):
+    case = decide(record(110, name="\x1b[2J"), baseline(), Policy())
+    text = report({"a": run(), "b": Run((case,))}).output
+    assert "\x1b" not in text + failure_message([case])
+    _, headings, row = text.splitlines()[:3]
+    assert headings.index("verdict") == row.index("slower")
 
 
 def test_a_copy_and_a_runs_own_benchmark_file_add_nothing(report):
