@@ -1,0 +1,3 @@
+# Tells actionlint the labels of your runners. It goes in .github/.
+self-hosted-runner:
+  labels: [gpu]
