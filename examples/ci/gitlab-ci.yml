@@ -2,13 +2,13 @@
 # .gitlab-ci.yml. PERF_TOKEN is a protected, masked project token with write_repository, scoped to
 # the environment perf-push so that no other job has it.
 variables:
-  TESTS: tests
-  BUILD: "" # builds native code for each side, such as: python setup.py build_ext --inplace
-  PACKAGES:
+  PERF_TESTS: tests
+  PERF_BUILD: "" # builds native code for each side, such as: python setup.py build_ext --inplace
+  PERF_PACKAGES:
     value: ""
     description: To try an upgrade, such as torch==2.13.0, with spaces between
     expand: false
-  KINDS:
+  PERF_KINDS:
     value: ""
     description: To update the baselines from the newest night
     options: ["", "new,faster", new, faster, slower, all]
@@ -42,10 +42,10 @@ perf-measure:
   extends: [.perf-gpu, .perf-nightly]
   parallel:
     matrix:
-      - RUNNER: [gpu] # a tag for each model, such as [h100, a100]
-  tags: [$RUNNER]
+      - PERF_RUNNER: [gpu] # a tag for each model, such as [h100, a100]
+  tags: [$PERF_RUNNER]
   script:
-    - .venv/bin/perfsuite run "$TESTS" --perf-json="tonight/$RUNNER.json"
+    - .venv/bin/perfsuite run "$PERF_TESTS" --perf-json="tonight/$PERF_RUNNER.json"
   artifacts:
     paths: [tonight]
 
@@ -91,28 +91,28 @@ perf-pre-merge:
   script:
     # The first is set only when the pipeline runs on the merged result.
     - base=${CI_MERGE_REQUEST_TARGET_BRANCH_SHA:-$CI_MERGE_REQUEST_DIFF_BASE_SHA}
-    - .venv/bin/perfsuite ab --base "$base" ${BUILD:+--build "$BUILD"} --format html -o reports/pre-merge.html "$TESTS"
+    - .venv/bin/perfsuite ab --base "$base" ${PERF_BUILD:+--build "$PERF_BUILD"} --format html -o reports/pre-merge.html "$PERF_TESTS"
 
 perf-upgrade:
   extends: .perf-gpu
   rules:
-    - if: $CI_PIPELINE_SOURCE == "web" && $PACKAGES != ""
+    - if: $CI_PIPELINE_SOURCE == "web" && $PERF_PACKAGES != ""
   script:
     - python3 -m venv .venv/new
     - .venv/new/bin/pip install -q -r requirements-perf.txt -e .
-    - read -ra packages <<< "$PACKAGES"
+    - read -ra packages <<< "$PERF_PACKAGES"
     - .venv/new/bin/pip install -q --upgrade -- "${packages[@]}"
     - |
       if diff <(.venv/bin/pip freeze) <(.venv/new/bin/pip freeze); then
         echo "Those packages change nothing, so there is nothing to compare."
         exit 2
       fi
-    - .venv/bin/perfsuite ab --base-python .venv/bin/python --python .venv/new/bin/python ${BUILD:+--build "$BUILD"} --format html -o reports/upgrade.html "$TESTS"
+    - .venv/bin/perfsuite ab --base-python .venv/bin/python --python .venv/new/bin/python ${PERF_BUILD:+--build "$PERF_BUILD"} --format html -o reports/upgrade.html "$PERF_TESTS"
 
 perf-baselines:
   extends: .perf-push
   rules:
-    - if: $CI_PIPELINE_SOURCE == "web" && $KINDS != "" && $CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH
+    - if: $CI_PIPELINE_SOURCE == "web" && $PERF_KINDS != "" && $CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH
   script:
     - unset PERF_TOKEN
     - python3 -m venv .venv
@@ -123,7 +123,7 @@ perf-baselines:
       nights=(perf-runs/*/)
       status=0
       for run in "${nights[-1]}"*.json; do
-        .venv/bin/perfsuite accept "$run" --perf-update="$KINDS" || status=$?
+        .venv/bin/perfsuite accept "$run" --perf-update="$PERF_KINDS" || status=$?
       done
       # A case that was refused fails the job, but the others are still offered.
       if [ -n "$(git status --porcelain baselines)" ]; then

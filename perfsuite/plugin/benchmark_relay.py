@@ -6,10 +6,12 @@ ride to the controller on the tests' reports.
 
 import json
 from collections.abc import Generator
+from types import SimpleNamespace
 from typing import Any
 
 import pytest
 
+from perfsuite.core.units import counted
 from perfsuite.plugin.bridge import new_row
 from perfsuite.plugin.workers import is_worker
 
@@ -24,6 +26,8 @@ class BenchmarkRelay:
         self._config: Any = config
         self._asked = {name: getattr(config.option, name) for name in _TURNED_OFF}
         vars(config.option).update(_TURNED_OFF)
+        self._in_use = False  # by the test that is running
+        self._rows_of: dict[str, int] = {}  # for each test that has the fixture
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self) -> None:
@@ -36,28 +40,62 @@ class BenchmarkRelay:
             session.json = session.save = session.autosave = None
             session.compare = session.compare_fail = session.histogram = None
 
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_fixture_setup(self, fixturedef: pytest.FixtureDef[object]) -> None:
+        self._in_use |= fixturedef.argname == "benchmark"
+
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(self) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
-        rows = self._config._benchmarksession.benchmarks
-        if packed := [_packed(row) for row in rows if row and not row.has_error]:
+        # Not before the teardown, in which a fixture may still add to a row's extra_info.
+        if report.when == "teardown" and self._in_use and is_worker(self._config):
+            rows, self._in_use = self._config._benchmarksession.benchmarks, False
+            packed = [_packed(row) for row in rows if row and not row.has_error]
             setattr(report, _ATTRIBUTE, json.dumps(packed, default=_name_of, skipkeys=True))
-        rows.clear()
+            rows.clear()
         return report
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if not is_worker(self._config):
-            rows = json.loads(getattr(report, _ATTRIBUTE, "[]"))
-            self._config._benchmarksession.benchmarks.extend(new_row(**row) for row in rows)
+        if hasattr(report, _ATTRIBUTE) and not is_worker(self._config):
+            rows = json.loads(getattr(report, _ATTRIBUTE))
+            self._rows_of[report.nodeid] = len(rows)
+            self._config._benchmarksession.benchmarks.extend(_unpacked(**row) for row in rows)
+
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_terminal_summary(
+        self, terminalreporter: pytest.TerminalReporter
+    ) -> Generator[None, None, None]:
+        """Say, under our own summary, what became of the tests that it does not count."""
+        yield
+        if self._rows_of and self._config._benchmarksession.disabled:
+            terminalreporter.line(
+                f"--benchmark-disable left {counted(len(self._rows_of), 'test')} of the benchmark "
+                "fixture untimed: give --benchmark-enable.",
+                yellow=True,
+            )
+        elif timed := sum(map(bool, self._rows_of.values())):
+            terminalreporter.line(
+                f"Apart from that, pytest-benchmark timed {counted(timed, 'test')}, which "
+                "perfsuite does not judge."
+            )
 
 
 def _packed(row: Any) -> dict[str, object]:
+    calls = row.cprofile_stats
     return {
         "seconds": list(row.stats.data),
         "iterations": row.iterations,
         "options": row.options,
+        "profile": calls and [(place, counts[:4]) for place, counts in calls.stats.items()],
         **{label: getattr(row, label) for label in _LABELS},
     }
+
+
+def _unpacked(profile: list[Any] | None, **fields: Any) -> Any:
+    row = new_row(**fields)
+    if profile:
+        row.cprofile_stats = SimpleNamespace(stats={tuple(at): counts for at, counts in profile})
+    return row
 
 
 def _name_of(value: object) -> str:

@@ -72,7 +72,12 @@ class Forge:
             **{"CI_SERVER_PROTOCOL": "forge", "CI_SERVER_FQDN": "host", "CI_PROJECT_PATH": "it"},
             **{"PERF_TOKEN": "token", "CI_JOB_ID": "7", "TESTS": "tests", "BUILD": ""},
         }
-        self.git("config", "--global", f"url.{self.origin}.insteadOf", "forge://perfsuite:token@host/it.git")
+        self.git(
+            "config",
+            "--global",
+            f"url.{self.origin}.insteadOf",
+            "forge://perfsuite:token@host/it.git",
+        )
         self.git("init", "-qb", "main", "first")
         (root / "first/pytest.ini").write_text("[pytest]")
         self.git("-C", "first", "add", ".")
@@ -101,7 +106,9 @@ class Forge:
 
     def shell(self, script, **env):
         env |= {"RUNNER_TEMP": str(self.temp), "GITHUB_STEP_SUMMARY": str(self.temp / "summary")}
-        return subprocess.run(["bash", "-ec", script], cwd=self.clone, env=self.env | env).returncode
+        return subprocess.run(
+            ["bash", "-ec", script], cwd=self.clone, env=self.env | env
+        ).returncode
 
     def step(self, name, job, title, **env):
         (step,) = (step for step in JOBS[name, job]["steps"] if step.get("name") == title)
@@ -161,7 +168,7 @@ def test_gitlab_keeps_nights_reports_them_and_proposes_baselines(forge):
     assert forge.files("perf-runs") == KEPT
     assert sorted(os.listdir(forge.clone / "reports")) == ["history.html", "tonight.html"]
     forge.start()
-    assert forge.gitlab("perf-baselines", KINDS="new") == 0
+    assert forge.gitlab("perf-baselines", PERF_KINDS="new") == 0
     assert (forge.files("perf-baselines-7"), forge.files("main")) == (PROPOSED, ["pytest.ini"])
 
 
