@@ -56,6 +56,7 @@ class Trend:
     ratio: float | None  # the newest level over the first, on one card
     restarted: Stamp | None  # where its method or inputs last changed
     nights_without_baseline: int
+    fails_gate: bool  # in its newest run
 
     @property
     def timed(self) -> bool:
@@ -140,8 +141,8 @@ def _trend(
     restarted = current[0].run if current and current[0] is not usable[0] else None
     changes.sort(key=lambda change: change.first)
     ungated = sum(1 for _ in takewhile(lambda night: night.lacked_baseline, reversed(nights)))
-    newest = (usable or nights)[-1]
-    return Trend(key, newest, len(current), courses, changes, gap, ratio, restarted, ungated)
+    newest, fails = (usable or nights)[-1], nights[-1].failed and not gap
+    return Trend(key, newest, len(current), courses, changes, gap, ratio, restarted, ungated, fails)
 
 
 def _with_versions(change: Change, nights: Sequence[Night]) -> Change:

@@ -60,8 +60,10 @@ def _latest(series: Series) -> Iterator[Change]:
     judgement = series.verdict(old, _pooled([newest]))
     habit = is_over_tolerance(judgement) and series.strays_to(math.log(judgement.ratio or 1))
     if is_news(judgement) and judgement.verdict != "faster" and not habit:
-        first = series.all[series.kept[anchor] + 1].run
-        yield Change("latest", judgement, series.nights[anchor].run, first, newest.run)
+        since = series.all[series.kept[anchor] + 1 :]
+        halfway = newest.time_us / math.sqrt(max(judgement.ratio or 1, 1))
+        first = next(night.run for night in since if night.time_us >= halfway)
+        yield Change("latest", judgement, series.nights[anchor].run, first, first)
 
 
 def _pooled(nights: Sequence[Night]) -> Record:

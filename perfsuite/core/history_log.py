@@ -38,6 +38,7 @@ class Night(NamedTuple):
     run: Stamp
     record: Record | CodeRecord  # without its rounds, and shared by the nights that are alike
     lacked_baseline: bool
+    failed: bool  # the gate, with no waiver
     unjudged: str | None  # why the gate could not tell
     usable: bool
     waived: bool
@@ -112,6 +113,7 @@ class Log:
         told = usable and judgement.verdict != "inconclusive"
         said = (
             judgement.verdict == "new" and not case.recorded,
+            case.outcome == "failed" and not case.waived,
             None if told else _why_unjudged(case),
             usable,
             case.waived,

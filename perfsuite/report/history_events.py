@@ -139,7 +139,7 @@ def _title(findings: list[Finding]) -> str:
     if old and new:
         differs.insert(0, f"commit {old} → {new}" if old != new else f"still commit {new}")
     doubt = {
-        "latest": ". It may be an odd night",
+        "latest": ". Too recent to tell from an odd night",
         "card": ". The card changed too, so run the old commit on the new card",
     }
     return f"{when}: {', '.join(differs or [change.first.file])}{doubt.get(change.kind, '')}"
@@ -173,6 +173,8 @@ def notes(history: History) -> Iterator[str]:
             restarts[day(trend.restarted)].append(names[trend.key])
     for when, cases in sorted(restarts.items()):
         yield f"Compared afresh since {when}, for another method or inputs: {first_few(cases)}."
+    if failing := [names[one.key] for one in history.trends if one.fails_gate and not one.open]:
+        yield f"Failed the gate in the newest run, for no change seen here: {first_few(failing)}."
     if retired := [names[one.key] for one in history.trends if one.gap and one.gap.retired]:
         yield f"No longer run: {first_few(retired)}."
     if young := sum(trend.verdict == "new" for trend in history.trends):

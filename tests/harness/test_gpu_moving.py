@@ -5,16 +5,16 @@ from pathlib import Path
 
 import pytest
 
-from perfsuite.gpu.query import has_gpu
-
 PAGE = (Path(__file__).parents[2] / "docs/moving.md").read_text()
 FROM_BENCHMARK, FROM_DO_BENCH = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
 
 
-@pytest.mark.parametrize("source", [FROM_BENCHMARK, FROM_DO_BENCH], ids=["benchmark", "do_bench"])
+@pytest.mark.parametrize(
+    "source",
+    [FROM_BENCHMARK, pytest.param(FROM_DO_BENCH, marks=pytest.mark.requires_gpu)],
+    ids=["benchmark", "do_bench"],
+)
 def test_the_old_way_and_the_new_run_side_by_side(scratch, source):
-    if source is FROM_DO_BENCH and not has_gpu():
-        pytest.skip("needs a GPU")
     scratch.pytester.makepyfile(source)
     options = ("-p", "perfsuite", f"--perf-json={scratch.run_file}", "--benchmark-max-time=0.05")
     assert scratch.pytester.runpytest_subprocess(*options).ret == 0

@@ -9,7 +9,7 @@ from datetime import timedelta
 
 import pytest
 from click.testing import CliRunner
-from made_up import record
+from made_up import baseline, record
 from markdown_it import MarkdownIt
 
 from benchmarks.history_detection import FIRST_NIGHT
@@ -101,6 +101,13 @@ def test_a_newest_run_that_stopped_early_does_not_pass(tmp_path):
     result = history(tmp_path)
     assert result.exit_code == 3
     assert "last.json, stopped early" in result.output
+
+
+def test_a_slowdown_older_than_the_history_is_pointed_out(tmp_path):
+    for night in range(1, 6):
+        case = decide(record(110, seed=night), baseline(100), Policy())
+        write_run(tmp_path / f"{night}.json", Run((case,), started=f"2026-01-0{night}"))
+    assert "Failed the gate in the newest run, for no change seen here" in history(tmp_path).output
 
 
 def test_names_stay_text(tmp_path):
