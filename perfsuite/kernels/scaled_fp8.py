@@ -130,16 +130,23 @@ def _scaled_by_block(  # type: ignore[no-untyped-def]
     right_scale_ptr = b_scale_ptr + tl.minimum(column + BLOCK, n - 1) // BLOCK * steps
     left = tl.zeros((BM, BLOCK), tl.float32)
     right = tl.zeros((BM, BLOCK), tl.float32)
+    a_scale_ptrs = a_scale_ptr + rows % m
+    a_next, left_next = tl.load(a_scale_ptrs), tl.load(left_scale_ptr)
+    right_next = tl.load(right_scale_ptr)
     for step in range(steps):
+        left_scales, right_scales = a_next * left_next, a_next * right_next
+        # Triton pipelines only the operands, so the scales are fetched a step ahead by hand.
+        ahead = tl.minimum(step + 1, steps - 1)
+        a_next, left_next = tl.load(a_scale_ptrs + ahead * m), tl.load(left_scale_ptr + ahead)
+        right_next = tl.load(right_scale_ptr + ahead)
         tokens = _load(a, row, step * BLOCK, m, k, BM, BLOCK)
-        a_scales = tl.load(a_scale_ptr + step * m + rows, mask=rows < m)
-        scales = a_scales * tl.load(left_scale_ptr + step)
         weights = _load(b, column, step * BLOCK, n, k, BLOCK, BLOCK)
-        left += tl.dot(tokens, weights.T) * scales[:, None]
+        left += tl.dot(tokens, weights.T) * left_scales[:, None]
         if BN > BLOCK:
-            scales = a_scales * tl.load(right_scale_ptr + step)
+            # This does nothing, but finishes the left half first: else both products are held.
+            left = tl.inline_asm_elementwise("", "=f,0", [left], tl.float32, is_pure=False, pack=1)
             weights = _load(b, column + BLOCK, step * BLOCK, n, k, BLOCK, BLOCK)
-            right += tl.dot(tokens, weights.T) * scales[:, None]
+            right += tl.dot(tokens, weights.T) * right_scales[:, None]
     _store(c, left, row, column, m, n)
     if BN > BLOCK:
         _store(c, right, row, column + BLOCK, m, n)
@@ -183,7 +190,9 @@ def _tiling(by_block: bool) -> Tiling:
     device = current_device()
     if device.shared_limit < LARGE_SHARED_BYTES:
         return Tiling(64, 128, BLOCK, warps=8, stages=3)
-    return Tiling(128, 128 if by_block else 256, BLOCK, warps=8, stages=3)
+    if by_block:
+        return Tiling(128, 256 if device.has("wgmma") else 128, BLOCK, warps=8, stages=4)
+    return Tiling(128, 256, BLOCK, warps=8, stages=3)
 
 
 def linear_cublas(x: Scaled, weights: Scaled) -> Tensor:
