@@ -13,7 +13,10 @@ from typing import Any
 
 import pytest
 
-from perfsuite.plugin.project import Project, suite_folder
+from perfsuite.plugin.project import Project
+
+# In perfsuite's own repository, pytest would run the tests of the harness.
+_CLONE = ("perfsuite/plugin", "tests/suite/SHIPPED")
 
 
 class Witness:
@@ -87,7 +90,7 @@ def pytest_cmdline_main(config: pytest.Config) -> Generator[None, int, int]:
     plan = json.loads(Path(os.environ["PERFSUITE_TRIAL"]).read_bytes())
     # The project's settings may ask for these, and there are no baselines here.
     config.option.perf_update, config.option.perf_strict = [], False
-    own_clone = suite_folder().resolve() == (config.rootpath / "tests/suite").resolve()
+    own_clone = all((config.rootpath / name).exists() for name in _CLONE)
     if not (plan["shipped_suite"] or own_clone):
         config.args_source = pytest.Config.ArgsSource.ARGS  # with no path, what pytest would run
     config.pluginmanager.register(Witness(config, plan))
