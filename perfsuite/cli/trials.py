@@ -1,6 +1,7 @@
 """What `ab` and `bisect` share: their options, and leaving the other arguments to pytest."""
 
 import os
+import re
 from pathlib import Path
 
 import click
@@ -38,10 +39,12 @@ class PassingCommand(click.Command):
                 theirs.append(word)
             elif not takes_value.get(word):
                 ours.append(word)
-            elif (value := next(words, None)) is not None:
-                ours += [word, value]
-            else:
+            elif (value := next(words, None)) is None:
                 raise click.UsageError(f"{word} needs a value.", ctx)
+            elif word == "-o" and re.match(r"\w+=", value):
+                theirs += [word, value]  # pytest's --override-ini
+            else:
+                ours += [word, value]
         return super().parse_args(ctx, [*ours, "--", *theirs])
 
 

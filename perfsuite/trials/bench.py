@@ -3,7 +3,6 @@
 import functools
 import os
 import shutil
-import signal
 import subprocess
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
@@ -14,7 +13,7 @@ from pathlib import Path
 from perfsuite.core.errors import FileError, InputError
 from perfsuite.trials import checkouts
 from perfsuite.trials.arguments import check_arguments
-from perfsuite.trials.commands import complaint
+from perfsuite.trials.commands import complaint, interrupted_once
 
 WITNESS = "perfsuite_witness"
 
@@ -56,14 +55,9 @@ def open_bench(
     check_arguments(arguments)
     if build is not None and not build.strip():
         raise InputError("--build needs a command.")
-    # A cancelled job or a closed terminal then clears up as Ctrl-C does.
-    endings = (signal.SIGTERM, signal.SIGHUP)
-    handlers = [signal.getsignal(one) for one in endings]
-    for one, handler in zip(endings, handlers, strict=True):
-        if handler != signal.SIG_IGN:  # as under nohup
-            signal.signal(one, signal.default_int_handler)
+    scratch = tempfile.TemporaryDirectory(prefix="perfsuite-", ignore_cleanup_errors=True)
     try:
-        with tempfile.TemporaryDirectory(prefix="perfsuite-", ignore_cleanup_errors=True) as folder:
+        with interrupted_once(), scratch as folder:
             tree = root or Path.cwd().resolve()
             bench = Bench(tree, root is not None, arguments, build, Path(folder).resolve(), say)
             bench.injected.mkdir()
@@ -71,11 +65,8 @@ def open_bench(
                 shutil.copy(Path(__file__).with_name(f"{source}.py"), bench.injected / f"{name}.py")
             yield bench
     except OSError as error:
-        where = f" {error.filename}" if error.filename else " a temporary file"
-        raise FileError(f"Cannot use{where}: {str(error.strerror).lower()}.") from None
-    finally:
-        for one, handler in zip(endings, handlers, strict=True):
-            signal.signal(one, handler)
+        where = error.filename or "a temporary file"
+        raise FileError(f"Cannot use {where}: {str(error.strerror).lower()}.") from None
 
 
 def find_interpreter(text: str) -> str:

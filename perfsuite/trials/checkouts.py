@@ -13,24 +13,39 @@ from perfsuite.trials.git import GitError, git, git_path, records
 _SUBMODULE = "160000"
 # Ignored files beyond these sizes are data, and are linked to.
 _LARGEST_COPY_BYTES, _MOST_FILES_IN_FOLDER = 64 * 2**20, 5000
+# The last is our own temporary folder, which some runners put inside the tree.
+_ENVIRONMENTS = ("pyvenv.cfg", "conda-meta", "injected/sitecustomize.py")
 _CACHES = ("__pycache__", ".tox", ".nox", ".hypothesis", ".benchmarks", ".git")
 
 
 def export_commit(repository: Path, commit: str, target: Path) -> list[Path]:
     """Write out a commit, with the submodules that the user has. Return its files' own paths."""
     _borrow_history(repository, commit, target)
-    # By way of the user's repository, whose filters and promised objects it may need.
-    variables = {"GIT_INDEX_FILE": str(target / ".git/index"), "GIT_WORK_TREE": str(target)}
-    git(repository, "checkout-index", "--all", "--force", variables=variables | _dir(repository))
-    files = []
+    own, borrowed, left_out = [], [], _left_out(repository)
     for entry in records(target, "ls-files", "--stage"):
         details, _, name = entry.partition("\t")
         mode, pinned, _ = details.split()
+        if left_out and not left_out.isdisjoint((Path(name), *Path(name).parents)):
+            continue
         if mode != _SUBMODULE:
-            files.append(Path(name))
+            own.append(name)
         elif source := _submodule(repository, target, name, pinned):
-            files += [name / file for file in export_commit(source, pinned, target / name)]
-    return files
+            borrowed += [name / file for file in export_commit(source, pinned, target / name)]
+    # By way of the user's repository, whose filters and promised objects it may need.
+    variables = {
+        "GIT_DIR": git(repository, "rev-parse", "--absolute-git-dir"),
+        "GIT_INDEX_FILE": str(target / ".git/index"),
+        "GIT_WORK_TREE": str(target),
+    }
+    git(target, "checkout-index", "-z", "--stdin", variables=variables, given="\0".join(own))
+    return [*map(Path, own), *borrowed]
+
+
+def _left_out(repository: Path) -> set[Path]:
+    """List the files and folders that a sparse checkout lacks, which no side should have."""
+    skipped = (Path(one[2:]) for one in records(repository, "ls-files", "-t") if one[0] == "S")
+    names = {name for file in skipped for name in (file, *file.parents)}
+    return {name for name in names if not os.path.lexists(repository / name)}
 
 
 def copy_working_tree(root: Path, target: Path) -> list[Path]:
@@ -93,7 +108,7 @@ def _ignored(root: Path, folder: Path, sources: set[Path], homes: set[Path]) -> 
 
 
 def _is_environment(folder: Path) -> bool:
-    return any(os.path.exists(folder / marker) for marker in ("pyvenv.cfg", "conda-meta"))
+    return any(os.path.exists(folder / marker) for marker in _ENVIRONMENTS)
 
 
 def _copy(root: Path, target: Path, name: Path) -> None:
@@ -126,15 +141,11 @@ def _borrow_history(repository: Path, commit: str, target: Path) -> None:
     git(repository, "read-tree", commit, variables={"GIT_INDEX_FILE": str(own / "index")})
 
 
-def _dir(repository: Path) -> dict[str, str]:
-    return {"GIT_DIR": git(repository, "rev-parse", "--absolute-git-dir")}
-
-
 def _submodule(repository: Path, target: Path, name: str, pinned: str) -> Path | None:
     """Find the user's copy of a submodule, which may since have moved or been removed."""
     places = [repository / name] if (repository / name / ".git").exists() else []
     with suppress(GitError):  # it has no .gitmodules
-        for entry in records(target, "config", "--file=.gitmodules", "--get-regexp", r"\.path$"):
+        for entry in records(target, "config", "--blob=HEAD:.gitmodules", "--get-regexp", "path$"):
             key, _, path = entry.partition("\n")
             kept = git_path(repository, f"modules/{key.removeprefix('submodule.')[:-5]}")
             places += [kept] if path == name and kept.is_dir() else []

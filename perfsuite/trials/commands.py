@@ -1,16 +1,41 @@
 """Runs a build or a test process, and ends all that it started if we are interrupted."""
 
+import ctypes
+import functools
 import os
 import re
 import signal
 import subprocess
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 _GRACE_S = 5
+_PR_SET_PDEATHSIG = 1
 # A compiler's or argparse's, pytest's, and then Python's.
 _SIGNS = (r": (fatal )?error:", r"^ERROR: (?!usage)", r"(?i)error\b.*:")
+
+
+@contextmanager
+def interrupted_once() -> Iterator[None]:
+    """End on a cancelled job or a closed terminal as on Ctrl-C, and then clear up in peace."""
+    endings = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+    handlers = {one: signal.getsignal(one) for one in endings}
+
+    def interrupt(*_: object) -> None:
+        for one in endings:
+            signal.signal(one, signal.SIG_IGN)
+        raise KeyboardInterrupt
+
+    for one, handler in handlers.items():
+        if handler != signal.SIG_IGN:  # as under nohup
+            signal.signal(one, interrupt)
+    try:
+        yield
+    finally:
+        for one, handler in handlers.items():
+            signal.signal(one, handler)
 
 
 def run_logged(
@@ -31,6 +56,7 @@ def run_logged(
             stdout=file,
             stderr=subprocess.STDOUT,
             process_group=0,
+            preexec_fn=_ending_with_parent(),
         )
     try:
         return process.wait(timeout_s)
@@ -41,15 +67,18 @@ def run_logged(
             _stop(process)
 
 
+def _ending_with_parent() -> Callable[[], object] | None:
+    """If we are killed outright, a process in a group of its own would go on holding the card."""
+    if sys.platform != "linux":
+        return None
+    return functools.partial(ctypes.CDLL(None).prctl, _PR_SET_PDEATHSIG, signal.SIGTERM)
+
+
 def _stop(process: "subprocess.Popen[bytes]") -> None:
-    try:
-        os.killpg(process.pid, signal.SIGINT)  # so that it clears up its own files
-        with suppress(subprocess.TimeoutExpired):
+    for ending in (signal.SIGINT, signal.SIGKILL):  # the first lets it clear up its own files
+        with suppress(ProcessLookupError, subprocess.TimeoutExpired):
+            os.killpg(process.pid, ending)
             process.wait(_GRACE_S)
-    finally:
-        with suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
-        process.wait()
 
 
 def complaint(output: str) -> str:

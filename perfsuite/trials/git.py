@@ -29,7 +29,9 @@ def clean_environment() -> dict[str, str]:
     return {name: value for name, value in os.environ.items() if name not in _LOCATIONS}
 
 
-def git(folder: Path, *arguments: str | Path, variables: Mapping[str, str] | None = None) -> str:
+def git(
+    folder: Path, *arguments: str, variables: Mapping[str, str] | None = None, given: str = ""
+) -> str:
     settings = (word for setting in _SETTINGS for word in ("-c", setting))
     # What git keeps of a removed submodule still names a working tree, which is gone.
     kept = all((folder / name).exists() for name in ("HEAD", "objects", "refs"))
@@ -39,7 +41,7 @@ def git(folder: Path, *arguments: str | Path, variables: Mapping[str, str] | Non
             ["git", "--no-optional-locks", *settings, *arguments],
             cwd=folder,
             env=clean_environment() | places | dict(variables or {}),
-            stdin=subprocess.DEVNULL,
+            input=os.fsencode(given),
             capture_output=True,
         )
     except OSError as error:

@@ -1,6 +1,7 @@
 """Sets up the two sides of `perfsuite ab`."""
 
 import dataclasses
+import re
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -64,6 +65,7 @@ class Match:
     def _name(self, ref: str | None, python: str | None) -> str:
         if self.base is None:
             return python or sys.executable
+        ref = ref and re.sub(r"^([0-9a-f]{10})[0-9a-f]{30,}$", r"\1", ref)
         return (ref or "the working tree") + (f" under {python}" if python else "")
 
     def _keep_runs(self, *sides: Contender) -> None:

@@ -74,14 +74,14 @@ def test_a_commit_comes_with_its_own_submodules(repository, tmp_path, monkeypatc
         checkouts.export_commit(repository.root, repository.git("rev-parse", "@"), tmp_path / "x")
 
 
-def test_a_shallow_sparse_worktree_is_exported_whole(repository, tmp_path):
+def test_a_shallow_sparse_worktree_is_exported_as_sparse(repository, tmp_path):
     repository.commit({"a/file": "1", "b/file": "1"})
-    head = repository.commit({"b/file": "2"})
+    head = repository.commit({"a/file": "2"})
     repository.git("clone", "--quiet", "--depth=1", repository.root.as_uri(), str(tmp_path / "c"))
     Repository(tmp_path / "c").git("worktree", "add", "--quiet", str(tmp_path / "w"))
     subprocess.run(["git", "sparse-checkout", "set", "a"], cwd=tmp_path / "w", check=True)
     checkouts.export_commit(tmp_path / "w", head, tmp_path / "copy")
-    assert contents(tmp_path / "copy") == {"a/file": "1", "b/file": "2"}
+    assert contents(tmp_path / "copy") == {"a/file": "2"}
 
 
 @pytest.mark.parametrize(

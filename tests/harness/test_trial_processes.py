@@ -65,15 +65,15 @@ def project(tmp_path, monkeypatch):
 
 def test_the_working_tree_against_a_commit(project, monkeypatch):
     monkeypatch.setenv("PYTEST_ADDOPTS", "-p xdist.plugin")
-    settings = 'addopts = "--perf-update=all --perf-strict"\nperf_tolerance = "7%"'
+    settings = 'addopts = "--perf-update=all --perf-strict"'
     project.commit({"pyproject.toml": f"[tool.pytest.ini_options]\n{settings}"})
     project.write(taking(110) | {"tests/test_untracked.py": TEST.replace("_kernel", "_added")})
     project.write({"baselines/gpu/tests/test_it.json": "not read"})
     before = project.state()
-    report = reported("ab", "--base", "main", "-knot(softmax)")
+    report = reported("ab", "--base", "main", "-knot(softmax)", "-o", "perf_tolerance=6%")
     assert verdicts(report) == {"test_kernel": "slower", "test_added": "new"}
     (case,) = (case for case in report["cases"] if case["ratio"])
-    assert (case["ratio"], case["tolerance"], case["rounds"]) == (pytest.approx(1.1), 0.07, 15)
+    assert (case["ratio"], case["tolerance"], case["rounds"]) == (pytest.approx(1.1), 0.06, 15)
     assert (report["exit_status"], report["tests"], report["warnings"]) == (1, [], [])
     assert project.state() == before
 
@@ -93,7 +93,8 @@ def test_a_native_change_counts_only_if_it_is_built(project):
     assert project.state() == before
 
 
-def test_a_source_that_is_compiled_as_the_tests_run_needs_no_build(project):
+def test_a_source_that_is_compiled_as_the_tests_run_needs_no_build(project, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(project.root))  # as some runners have it
     project.commit(taking("int(open('a.cu').read())") | {"a.cu": "100", "a.cuh": ""})
     project.write({"a.cu": "101", "a.cuh": "changed"})
     assert perfsuite("ab", "--base", "main").exit_code == 0
@@ -163,7 +164,7 @@ def test_bisect_with_a_test_that_no_commit_has(project):
     assert "SyntaxError" in report["steps"][0]["reason"]
 
 
-@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_an_interrupt_leaves_nothing_behind(project, tmp_path, ending):
     scratch, started = tmp_path / "scratch", tmp_path / "started"
     scratch.mkdir()
@@ -182,6 +183,10 @@ def test_an_interrupt_leaves_nothing_behind(project, tmp_path, ending):
         assert process.poll() is None
         time.sleep(0.05)
     process.send_signal(ending)
-    assert process.wait(30) == 3
-    assert not Path("/proc", started.read_text()).exists()
-    assert (list(scratch.iterdir()), project.state()) == ([], before)
+    status, deadline = process.wait(30), time.monotonic() + 20
+    while Path("/proc", started.read_text(), "cwd").exists():  # a zombie has none
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+    assert project.state() == before
+    if ending != signal.SIGKILL:
+        assert (status, list(scratch.iterdir())) == (3, [])
