@@ -1,5 +1,6 @@
 """From a verdict to a test's outcome, given what the user asked for."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -17,6 +18,9 @@ from perfsuite.core.verdicts import ROUNDS_TO_CONFIRM, Judgement, UpdateKind, ju
 
 Outcome = Literal["passed", "failed", "skipped"]
 BodyEnd = Literal["finished", "skipped", "raised"]
+
+# So a case with any noise to speak of is recorded at enough addresses to show all that it does.
+_ERRORS_IN_A_TOLERANCE = 16
 
 
 @dataclass(frozen=True)
@@ -63,8 +67,10 @@ def needs_more_rounds(
 
 def _fit_to_keep(record: Record, policy: Policy) -> bool:
     """A baseline's error, and that of its spread, is in every later verdict, so it takes more."""
-    precise = statistics.estimate(record.times_us).margin <= asked_for(record, policy.tolerance) / 2
-    return precise and len(record.rounds) >= ROUNDS_TO_CONFIRM
+    count = len(record.rounds)
+    error = statistics.spread(record.times_us) / math.sqrt(count)
+    precise = error * _ERRORS_IN_A_TOLERANCE <= asked_for(record, policy.tolerance)
+    return precise and count >= ROUNDS_TO_CONFIRM
 
 
 def decide(

@@ -13,6 +13,8 @@ from typing import NamedTuple
 # One-sided, for each look at a case. It does not depend on how many cases ran.
 _LEVEL = 0.0005
 _TRIM_ONE_IN = 8
+# Some kernels take one of two times, by their addresses. The rarer must still show in the spread.
+_STRAY_ONE_IN = 20
 
 
 class Estimate(NamedTuple):
@@ -50,13 +52,18 @@ def _quantile(degrees: float) -> float:
     return float(stdtrit(degrees, 1 - _LEVEL))
 
 
-def estimate(times: Sequence[float]) -> Estimate:
+def _trimmed(times: Sequence[float], one_in: int) -> tuple[list[float], float]:
+    """Return the middle logarithms, and the sum of squares with the others moved to their ends."""
     logs = sorted(map(math.log, times))
-    trim = len(logs) // _TRIM_ONE_IN
+    trim = len(logs) // one_in
     kept = logs[trim : len(logs) - trim]
     winsorised = [kept[0]] * trim + kept + [kept[-1]] * trim
     centre = fmean(winsorised)
-    squares = sum((value - centre) ** 2 for value in winsorised)
+    return kept, sum((value - centre) ** 2 for value in winsorised)
+
+
+def estimate(times: Sequence[float]) -> Estimate:
+    kept, squares = _trimmed(times, _TRIM_ONE_IN)
     degrees = len(kept) - 1
     return Estimate(math.exp(fmean(kept)), squares / (len(kept) * max(degrees, 1)), degrees)
 
@@ -75,4 +82,4 @@ def ratio(numerator: Sequence[float], denominator: Sequence[float]) -> Estimate:
 
 def spread(times: Sequence[float]) -> float:
     """Return the standard deviation of one round, as a fraction of its time."""
-    return math.sqrt(estimate(times).variance * len(times))
+    return math.sqrt(_trimmed(times, _STRAY_ONE_IN)[1] / max(len(times) - 1, 1))

@@ -4,15 +4,15 @@ from collections.abc import Sequence
 
 from perfsuite.core import machine, statistics
 from perfsuite.core.baselines import Baseline
-from perfsuite.core.records import Method, Record
+from perfsuite.core.records import Record
 
 _DEFAULTS = {"device": 0.02, "events": 0.05, "host": 0.25}
 # Noise may widen a tolerance this far, which in ratio is halfway to twice the time.
 WIDEST_FOR_NOISE = 0.4
 
-# The device timer's rounds are independent, so more of them pin a noisy case down. The other
-# timers' rounds share whatever the host was doing, and only their spread says how far that goes.
-_STANDARD_ERRORS, _SPREADS = 8, 3
+# Rounds at neighbouring addresses are alike, so a noisy case differs from process to process by a
+# part of its spread, however many rounds it has.
+_SPREADS = 2.5
 _BLUNT = 1.5
 _BETWEEN_CARDS = 0.05
 
@@ -22,24 +22,20 @@ def asked_for(record: Record, of_run: float | None) -> float:
     return record.tolerance or of_run or _DEFAULTS[record.method.timer]
 
 
-def blunted(tolerance: float, rounds_us: Sequence[float], method: Method) -> bool:
+def blunted(tolerance: float, rounds_us: Sequence[float]) -> bool:
     """Tell whether a baseline of these rounds widens the tolerance by so much that it is news."""
-    return _for_noise(rounds_us, method) > _BLUNT * tolerance
+    return _for_noise(rounds_us) > _BLUNT * tolerance
 
 
-def _for_noise(rounds_us: Sequence[float], method: Method) -> float:
-    widest = min(statistics.spread(rounds_us) * _SPREADS, WIDEST_FOR_NOISE)
-    if method.timer != "device":
-        return widest
-    return min(statistics.estimate(rounds_us).error * _STANDARD_ERRORS, widest)
+def _for_noise(rounds_us: Sequence[float]) -> float:
+    return min(statistics.spread(rounds_us) * _SPREADS, WIDEST_FOR_NOISE)
 
 
 def widened(tolerance: float, record: Record, baseline: Baseline) -> float:
-    """Allow for the baseline's own noise, and then for this card's clock or its being unknown."""
+    """Allow for the baseline's own noise, and for this card's clock or its being unknown."""
     observations = baseline.observations_for(record.card)
-    noise = (_for_noise(seen.rounds_us, baseline.method) for seen in observations)
-    tolerance = max(tolerance, *noise)
+    noise = max(_for_noise(seen.rounds_us) for seen in observations)
     if record.card in baseline.cards:
-        return max(tolerance + machine.clock_effect(record, observations[0]), tolerance / 2)
+        return max(tolerance + machine.clock_effect(record, observations[0]), tolerance / 2, noise)
     times = [statistics.estimate(seen.rounds_us).value for seen in observations]
-    return tolerance + max(_BETWEEN_CARDS, max(times) / min(times) - 1)
+    return max(tolerance, noise) + max(_BETWEEN_CARDS, max(times) / min(times) - 1)

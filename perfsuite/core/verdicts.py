@@ -95,7 +95,7 @@ def _judge_alone(record: Record, changes: list[str], tolerance: float) -> Judgem
         if changes
         else "has no baseline",
         causes=tuple(changes),
-        noisy=blunted(tolerance, times, record.method),
+        noisy=blunted(tolerance, times),
         accepted_by="new",
         settled=margin <= tolerance,
     )
@@ -111,8 +111,10 @@ def _judge_alone(record: Record, changes: list[str], tolerance: float) -> Judgem
 def _compare(record: Record, baseline: Baseline, tolerance: float) -> Judgement:
     observations = baseline.observations_for(record.card)
     unknown_card = record.card not in baseline.cards
-    noisy = any(blunted(tolerance, seen.rounds_us, record.method) for seen in observations)
-    tolerance = widened(tolerance, record, baseline)
+    noisy = any(blunted(tolerance, seen.rounds_us) for seen in observations)
+    asked, tolerance = tolerance, widened(tolerance, record, baseline)
+    # A higher clock lowers the bar for a slowdown, but not for a gain, nor that for precision.
+    coarse = max(asked, tolerance)
     old = [time_us for seen in observations for time_us in seen.rounds_us]
     new = record.times_us
     ratio = statistics.ratio(new, old)
@@ -134,9 +136,9 @@ def _compare(record: Record, baseline: Baseline, tolerance: float) -> Judgement:
     times = (
         f"{microseconds(new_us)}, baseline {microseconds(old_us)}, tolerance {percent(tolerance)}"
     )
-    limit = 1 + tolerance
+    limit, gain = 1 + tolerance, 1 / (1 + coarse)
     confirmed = len(new) >= ROUNDS_TO_CONFIRM
-    faster = ratio.value < 1 / limit and ratio.high < 1
+    faster = ratio.value < gain and ratio.high < 1
 
     def changed(verdict: Literal["slower", "faster"], how: str) -> Judgement:
         return replace(
@@ -164,7 +166,7 @@ def _compare(record: Record, baseline: Baseline, tolerance: float) -> Judgement:
         return _inconclusive(compared, f"one round is too few to tell a change from noise: {times}")
     if ratio.value > limit:
         return _inconclusive(compared, f"it looks slower, but noise could explain that: {times}")
-    if ratio.high > limit and ratio.margin > tolerance:
+    if ratio.high > limit and ratio.margin > coarse:
         return _inconclusive(
             compared,
             f"its rounds vary by {percent(statistics.spread(new))}, against "
@@ -174,7 +176,7 @@ def _compare(record: Record, baseline: Baseline, tolerance: float) -> Judgement:
         compared,
         reason=f"is unchanged: {times}",
         accepted_by="new" if unknown_card else None,
-        settled=ratio.high <= limit and ratio.value >= 1 / limit,
+        settled=ratio.high <= limit and ratio.value >= gain,
     )
 
 

@@ -35,6 +35,7 @@ def judged(time_us, now, old=None, **new):
         (101.6, 2000, "same"),
         (101.6, 2030, "slower"),
         (100.5, 2050, "same"),
+        (98.5, 2030, "same"),
     ],
 )
 def test_a_step_of_the_clock_moves_the_tolerance(time_us, clock_mhz, verdict):
