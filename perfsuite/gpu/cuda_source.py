@@ -15,6 +15,7 @@ from perfsuite.gpu import binary
 
 # These take the "a" suffix, without which WGMMA, tcgen05 and FP4 instructions are refused.
 _SUFFIXED = (90, 100, 103, 120, 121)
+_SHARED_WITHOUT_OPT_IN = 48 * 1024
 
 
 class CompileError(Exception):
@@ -27,6 +28,7 @@ class CudaKernel:
 
     path: Path
     name: str
+    shared_bytes: int = 0  # dynamic
 
     def launch(
         self, grid: tuple[int, ...], block: tuple[int, ...], *args: torch.Tensor | int | float
@@ -38,13 +40,15 @@ class CudaKernel:
         stream = torch.cuda.current_stream().cuda_stream
         sizes = (*(*grid, 1, 1)[:3], *(*block, 1, 1)[:3])
         parameters = (values, types) if args else 0
-        _checked(_driver().cuLaunchKernel(function, *sizes, 0, stream, parameters, 0))
+        _checked(
+            _driver().cuLaunchKernel(function, *sizes, self.shared_bytes, stream, parameters, 0)
+        )
 
     def code(self, capability: int, threads: int) -> Code:
         """Describe the kernel as compiled for a capability such as 90. This needs no GPU."""
         kernels = binary.read_cubin(_compile_file(self.path, capability), capability)
         code = next(kernel for kernel in kernels if kernel.name == self.name)
-        return binary.as_launched(code, capability, threads)
+        return binary.as_launched(code, capability, threads, self.shared_bytes)
 
 
 def compile_text(text: str, path: Path, capability: int) -> bytes:
@@ -106,7 +110,17 @@ def _module(path: Path, device_index: int) -> Any:
 @functools.cache
 def _function(kernel: CudaKernel, device_index: int) -> Any:
     module = _module(kernel.path, device_index)
-    return _checked(_driver().cuModuleGetFunction(module, kernel.name.encode()))
+    function = _checked(_driver().cuModuleGetFunction(module, kernel.name.encode()))
+    if kernel.shared_bytes > _SHARED_WITHOUT_OPT_IN:
+        # The most, not what this launch needs: launches of other sizes share the function.
+        limit = torch.cuda.get_device_properties(device_index).shared_memory_per_block_optin
+        attributes = _driver().CUfunction_attribute
+        fixed = _checked(
+            _driver().cuFuncGetAttribute(attributes.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function)
+        )
+        dynamic = attributes.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+        _checked(_driver().cuFuncSetAttribute(function, dynamic, limit - fixed))
+    return function
 
 
 def _c_type(arg: object) -> type:

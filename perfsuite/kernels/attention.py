@@ -13,6 +13,7 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 from perfsuite.core.work import Work
 from perfsuite.gpu.query import current_device
 from perfsuite.kernels.gemm import LARGE_SHARED_BYTES
+from perfsuite.kernels.mma_sync import MmaSyncTwin
 
 
 class Blocking(NamedTuple):
@@ -23,7 +24,7 @@ class Blocking(NamedTuple):
 
 
 @triton.jit
-def _load_rows(  # type: ignore[no-untyped-def]
+def load_rows(  # type: ignore[no-untyped-def]
     source, head, first, length,
     ROWS: tl.constexpr, SIZE: tl.constexpr, TMA: tl.constexpr, AT_EDGE: tl.constexpr,
 ):  # fmt: skip
@@ -42,6 +43,26 @@ def _load_rows(  # type: ignore[no-untyped-def]
 
 
 @triton.jit
+def store_rows(target, block, head, first, length, TMA: tl.constexpr):  # type: ignore[no-untyped-def]
+    """Store those of a block's rows that lie within the head."""
+    if TMA:
+        target.store([head, first, 0], block.reshape(1, block.shape[0], block.shape[1]))
+    else:
+        rows, columns = first + tl.arange(0, block.shape[0]), tl.arange(0, block.shape[1])
+        offsets = (head.to(tl.int64) * length + rows[:, None]) * block.shape[1] + columns[None, :]
+        tl.store(target + offsets, block, mask=rows[:, None] < length)
+
+
+def by_rows(x: Tensor, rows: int, tma: bool) -> object:
+    """Pass a contiguous tensor to `load_rows` or `store_rows`, for blocks of that many rows."""
+    if not tma:
+        return x
+    batch, heads, length, size = x.shape
+    shape, strides = [batch * heads, length, size], [length * size, size, 1]
+    return TensorDescriptor(x, shape, strides, [1, rows, size])
+
+
+@triton.jit
 def _attend(  # type: ignore[no-untyped-def]
     total, weight_sum, peak, q, keys, values, head, rows, begin, end, length, scale,
     BN: tl.constexpr, SIZE: tl.constexpr, TMA: tl.constexpr, CAUSAL: tl.constexpr,
@@ -50,7 +71,7 @@ def _attend(  # type: ignore[no-untyped-def]
     """Fold the keys from `begin` to `end` into a running softmax, in base 2."""
     for first in tl.range(begin, end, BN):
         first = tl.multiple_of(first, BN)
-        scores = tl.dot(q, _load_rows(keys, head, first, length, BN, SIZE, TMA, AT_EDGE).T)
+        scores = tl.dot(q, load_rows(keys, head, first, length, BN, SIZE, TMA, AT_EDGE).T)
         if AT_EDGE:
             columns = first + tl.arange(0, BN)
             visible = columns[None, :] <= rows[:, None] if CAUSAL else columns[None, :] < length
@@ -59,7 +80,7 @@ def _attend(  # type: ignore[no-untyped-def]
         weights = tl.exp2(scores * scale - new_peak[:, None])
         fade = tl.exp2(peak - new_peak)
         weight_sum = weight_sum * fade + tl.sum(weights, 1)
-        v = _load_rows(values, head, first, length, BN, SIZE, TMA, AT_EDGE)
+        v = load_rows(values, head, first, length, BN, SIZE, TMA, AT_EDGE)
         total = tl.dot(weights.to(v.dtype), v, total * fade[:, None])
         peak = new_peak
     return total, weight_sum, peak
@@ -67,15 +88,16 @@ def _attend(  # type: ignore[no-untyped-def]
 
 @triton.jit
 def _flash_forward(  # type: ignore[no-untyped-def]
-    queries, keys, values, out, length, scale,
+    queries, keys, values, out, log_sums, length, scale,
     BM: tl.constexpr, BN: tl.constexpr, SIZE: tl.constexpr, TMA: tl.constexpr,
-    CAUSAL: tl.constexpr, RAGGED: tl.constexpr,
+    CAUSAL: tl.constexpr, RAGGED: tl.constexpr, GROUP: tl.constexpr,
 ):  # fmt: skip
     # The last queries see the most keys when causal, so they start first.
     first = (tl.num_programs(0) - 1 - tl.program_id(0)) * BM
     head = tl.program_id(1)
+    shared = head // GROUP  # the head of keys and values
     rows = first + tl.arange(0, BM)
-    q = _load_rows(queries, head, first, length, BM, SIZE, TMA, RAGGED)
+    q = load_rows(queries, head, first, length, BM, SIZE, TMA, RAGGED)
     total = tl.zeros((BM, SIZE), tl.float32)
     weight_sum = tl.zeros((BM,), tl.float32)
     peak = tl.full((BM,), float("-inf"), tl.float32)
@@ -83,22 +105,23 @@ def _flash_forward(  # type: ignore[no-untyped-def]
     # Only the diagonal, or a last partial block, pays for a mask.
     edge = first if CAUSAL else length // BN * BN
     total, weight_sum, peak = _attend(
-        total, weight_sum, peak, q, keys, values, head, rows, 0, edge, length, scale,
+        total, weight_sum, peak, q, keys, values, shared, rows, 0, edge, length, scale,
         BN, SIZE, TMA, CAUSAL, False,
     )  # fmt: skip
     if CAUSAL or RAGGED:
         end = tl.minimum(first + BM, length) if CAUSAL else length
         total, weight_sum, peak = _attend(
-            total, weight_sum, peak, q, keys, values, head, rows, edge, end, length, scale,
+            total, weight_sum, peak, q, keys, values, shared, rows, edge, end, length, scale,
             BN, SIZE, TMA, CAUSAL, True,
         )  # fmt: skip
 
-    result = (total * (1.0 / weight_sum)[:, None]).to(q.dtype)
-    if TMA:
-        out.store([head, first, 0], result.reshape(1, BM, SIZE))
-    else:
-        offsets = (head.to(tl.int64) * length + rows[:, None]) * SIZE + tl.arange(0, SIZE)[None, :]
-        tl.store(out + offsets, result, mask=rows[:, None] < length)
+    store_rows(out, (total * (1.0 / weight_sum)[:, None]).to(q.dtype), head, first, length, TMA)
+    if log_sums is not None:
+        pointers = log_sums + head.to(tl.int64) * length + rows
+        tl.store(pointers, peak + tl.log2(weight_sum), mask=rows < length)
+
+
+_flash_forward_mma_sync = MmaSyncTwin(_flash_forward)
 
 
 def flash_attention(
@@ -108,30 +131,44 @@ def flash_attention(
     causal: bool = False,
     *,
     tma: bool | None = None,
+    mma_sync: bool = False,
     blocking: Blocking | None = None,
+    log_sums: Tensor | None = None,
 ) -> Tensor:
-    """Attend without storing the scores. Loads go by TMA where the card has it, or as told."""
+    """Attend without storing the scores. A group of query heads may share a head of k and v.
+
+    Loads go by TMA where the card has it, or as told, and `mma_sync` forgoes the newer tensor
+    instructions. `log_sums` receives each query's log-sum-exp in base 2, for the backward pass.
+    """
     batch, heads, length, size = q.shape
-    if not q.shape == k.shape == v.shape or size not in (16, 32, 64, 128):
-        raise ValueError("q, k and v must share one shape, with a head size of 16, 32, 64 or 128.")
+    if size not in (16, 32, 64, 128):
+        raise ValueError(f"The head size must be 16, 32, 64 or 128, not {size}.")
+    if k.shape != v.shape or k.shape != (batch, k.shape[1], length, size) or heads % k.shape[1]:
+        raise ValueError("k and v must have q's shape, but for a count of heads that divides q's.")
     if tma is None:
         tma = current_device().has("tma")
     block = blocking or _blocking(size, causal, tma)
     out = q.new_empty(q.shape)
-    operands: list[object] = [q.contiguous(), k.contiguous(), v.contiguous(), out]
-    if tma:
-        shape, strides = [batch * heads, length, size], [length * size, size, 1]
-        heights = (block.queries, block.keys, block.keys, block.queries)
-        operands = [
-            TensorDescriptor(operand, shape, strides, [1, height, size])
-            for operand, height in zip(operands, heights, strict=True)
-        ]
-    _flash_forward[(triton.cdiv(length, block.queries), batch * heads)](
-        *operands, length, math.log2(math.e) / math.sqrt(size),
-        block.queries, block.keys, size, tma, causal, length % block.queries != 0,
+    kernel = _flash_forward_mma_sync if mma_sync else _flash_forward
+    kernel[(triton.cdiv(length, block.queries), batch * heads)](
+        by_rows(q.contiguous(), block.queries, tma),
+        by_rows(k.contiguous(), block.keys, tma),
+        by_rows(v.contiguous(), block.keys, tma),
+        by_rows(out, block.queries, tma),
+        log_sums, length, math.log2(math.e) / math.sqrt(size), block.queries, block.keys, size,
+        tma, causal, length % block.queries != 0, heads // k.shape[1],
         num_warps=block.warps, num_stages=block.stages,
     )  # fmt: skip
     return out
+
+
+def repeated_attention(q: Tensor, k: Tensor, v: Tensor, causal: bool = False) -> Tensor:
+    """Attend with grouped heads by first copying k and v for each head of the group."""
+    return flash_attention(q, *(_for_each_head(x, q) for x in (k, v)), causal)
+
+
+def _for_each_head(x: Tensor, q: Tensor) -> Tensor:
+    return x.repeat_interleave(q.shape[1] // x.shape[1], 1)
 
 
 def _blocking(size: int, causal: bool, tma: bool) -> Blocking:
@@ -158,7 +195,9 @@ def naive_attention(q: Tensor, k: Tensor, v: Tensor, causal: bool = False) -> Te
 
 def torch_attention(q: Tensor, k: Tensor, v: Tensor, causal: bool, backend: SDPBackend) -> Tensor:
     with sdpa_kernel(backend):
-        return torch.nn.functional.scaled_dot_product_attention(q, k, v, is_causal=causal)
+        return torch.nn.functional.scaled_dot_product_attention(
+            q, k, v, is_causal=causal, enable_gqa=q.shape != k.shape
+        )
 
 
 def cudnn_supports(shape: tuple[int, ...], dtype: torch.dtype, causal: bool) -> bool:
@@ -169,17 +208,17 @@ def cudnn_supports(shape: tuple[int, ...], dtype: torch.dtype, causal: bool) -> 
 
 def attention_ref(q: Tensor, k: Tensor, v: Tensor, causal: bool = False) -> Tensor:
     """Attend in float32, a head at a time so that the scores fit any card."""
-    heads = zip(*(x.flatten(0, 1).float() for x in (q, k, v)), strict=True)
+    heads = zip(*(_for_each_head(x, q).flatten(0, 1).float() for x in (q, k, v)), strict=True)
     outputs = [naive_attention(one_q, one_k, one_v, causal) for one_q, one_k, one_v in heads]
     return torch.stack(outputs).view(q.shape)
 
 
-def attention_work(q: Tensor, causal: bool = False) -> Work:
+def attention_work(q: Tensor, causal: bool = False, *, group: int = 1) -> Work:
     batch, heads, length, size = q.shape
     pairs = length * (length + 1) // 2 if causal else length * length
     return Work(
         # Each pair of a query and a key takes two dot products: its score, and its share of v.
         flops=batch * heads * pairs * 2 * (2 * size),
-        bytes=4 * q.nbytes,  # q, k, v and the output
+        bytes=2 * q.nbytes + 2 * q.nbytes // group,  # q and the output, then k and v
         dtype=q.dtype,
     )

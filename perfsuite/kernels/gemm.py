@@ -10,6 +10,7 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 
 from perfsuite.core.work import Work
 from perfsuite.gpu.query import current_device
+from perfsuite.kernels.mma_sync import MmaSyncTwin
 
 # Cards with less shared memory than this, such as the L4 and the RTX line, take smaller tiles.
 LARGE_SHARED_BYTES = 200 * 1024
@@ -52,7 +53,7 @@ def _gemm_pointer(  # type: ignore[no-untyped-def]
     # Past an edge the loads wrap round, which needs no mask; those results are never stored.
     a_ptrs = a_ptr + (rows % m)[:, None] * a_row + depth[None, :] * a_column
     b_ptrs = b_ptr + depth[:, None] * b_row + (columns % n)[None, :] * b_column
-    total = tl.zeros((BM, BN), tl.float32)
+    total = tl.zeros((BM, BN), tl.int32 if a_ptr.dtype.element_ty.is_int() else tl.float32)
     for done in range(0, k, BK):
         if WHOLE_K:
             a = tl.load(a_ptrs)
@@ -60,7 +61,7 @@ def _gemm_pointer(  # type: ignore[no-untyped-def]
         else:
             a = tl.load(a_ptrs, mask=depth[None, :] < k - done, other=0.0)
             b = tl.load(b_ptrs, mask=depth[:, None] < k - done, other=0.0)
-        total = tl.dot(a, b, total)
+        total = tl.dot(a, b, total, out_dtype=total.dtype)
         a_ptrs += BK * a_column
         b_ptrs += BK * b_row
     store_tile(c_ptr, total, rows, columns, m, n)
@@ -77,32 +78,46 @@ def _gemm_tma(  # type: ignore[no-untyped-def]
     for index in tl.range(tl.program_id(0), tiles_m * tiles_n, PROGRAMS, flatten=True):
         tile_m, tile_n = swizzled_tile(index, tiles_m, tiles_n, GROUP)
         row, column = tile_m * BM, tile_n * BN
-        total = tl.zeros((BM, BN), tl.float32)
+        total = tl.zeros((BM, BN), tl.int32 if a_desc.dtype.is_int() else tl.float32)
         for step in range(tl.cdiv(k, BK)):
             a = a_desc.load([row, step * BK])
             if B_BY_COLUMNS:
                 b = b_desc.load([column, step * BK]).T
             else:
                 b = b_desc.load([step * BK, column])
-            total = tl.dot(a, b, total)
-        c_desc.store([row, column], total.to(c_desc.dtype))
+            total = tl.dot(a, b, total, out_dtype=total.dtype)
+        if c_desc.block_shape[1] == BN:
+            c_desc.store([row, column], total.to(c_desc.dtype))
+        else:
+            left, right = total.reshape(BM, 2, BN // 2).permute(0, 2, 1).split()
+            c_desc.store([row, column], left.to(c_desc.dtype))
+            c_desc.store([row, column + BN // 2], right.to(c_desc.dtype))
+
+
+_gemm_mma_sync = MmaSyncTwin(_gemm_pointer)
 
 
 def matmul(a: Tensor, b: Tensor) -> Tensor:
-    """Our best product for this card and these operands."""
-    if current_device().has("tma") and _suits_tma(a, b):
-        return matmul_tma(a, b)
-    return matmul_pointer(a, b)
+    """Our best product for this card and these operands. float32 is multiplied as tf32."""
+    return matmul_tma(a, b) if _takes_tma(a, b) else matmul_pointer(a, b)
 
 
-def matmul_pointer(a: Tensor, b: Tensor, tiling: Tiling | None = None) -> Tensor:
-    """Multiply with ordinary loads, which become cp.async. Any strides will do."""
+def tuned_tiling(a: Tensor, b: Tensor) -> Tiling:
+    """Return the tiling that `matmul` takes."""
+    return _tma_tiling(a, b) if _takes_tma(a, b) else _pointer_tiling(a)
+
+
+def matmul_pointer(
+    a: Tensor, b: Tensor, tiling: Tiling | None = None, *, mma_sync: bool = False
+) -> Tensor:
+    """Multiply with ordinary loads, which become cp.async. Any strides will do.
+
+    `mma_sync` forgoes the newer tensor instructions.
+    """
     c, (m, n, k) = _output(a, b)
-    # mma.sync holds its operands in registers, and FP8's deeper tile spills on four warps.
-    warps = 8 if a.element_size() == 1 and not current_device().has("wgmma") else 4
-    tile = tiling or Tiling(128, 128, 128 // a.element_size(), warps, stages=3)
-    grid = (triton.cdiv(m, tile.m) * triton.cdiv(n, tile.n),)
-    _gemm_pointer[grid](
+    tile = tiling or _pointer_tiling(a)
+    kernel = _gemm_mma_sync if mma_sync else _gemm_pointer
+    kernel[(triton.cdiv(m, tile.m) * triton.cdiv(n, tile.n),)](
         a, b, c, m, n, k, *a.stride(), *b.stride(),
         tile.m, tile.n, tile.k, tile.group, k % tile.k == 0,
         num_warps=tile.warps, num_stages=tile.stages,
@@ -110,36 +125,62 @@ def matmul_pointer(a: Tensor, b: Tensor, tiling: Tiling | None = None) -> Tensor
     return c
 
 
-def matmul_tma(a: Tensor, b: Tensor, tiling: Tiling | None = None) -> Tensor:
-    """Multiply with one program an SM, which walks many tiles and loads them by TMA."""
+def _pointer_tiling(a: Tensor) -> Tiling:
+    # mma.sync holds its operands in registers, and a byte's deeper tile spills on four warps.
+    warps = 8 if a.element_size() == 1 and not current_device().has("wgmma") else 4
+    return Tiling(128, 128, 128 // a.element_size(), warps, stages=3)
+
+
+def matmul_tma(
+    a: Tensor, b: Tensor, tiling: Tiling | None = None, *, persistent: bool = True
+) -> Tensor:
+    """Multiply with tiles that TMA loads. If `persistent`, one program an SM walks them all."""
     if not _suits_tma(a, b):
         raise ValueError("TMA needs dense rows, each on a 16-byte boundary.")
     c, (m, n, k) = _output(a, b)
-    device = current_device()
-    depth = 128 // a.element_size()
-    if device.shared_limit >= LARGE_SHARED_BYTES:
-        tile = tiling or Tiling(128, 256, depth, warps=8, stages=3)
-    else:
-        tile = tiling or Tiling(128, 128, depth // 2, warps=8, stages=3)
+    tile = tiling or _tma_tiling(a, b)
     by_columns = b.stride(1) != 1
-    sm_count = max(device.sm_count, 1)  # the interpreter has none
-    programs = min(sm_count, triton.cdiv(m, tile.m) * triton.cdiv(n, tile.n))
-    _gemm_tma[(programs,)](
+    tiles = triton.cdiv(m, tile.m) * triton.cdiv(n, tile.n)
+    programs = max(current_device().sm_count, 1) if persistent else tiles  # 0 in the interpreter
+    # The output is staged in shared memory, where only half a tile of 4-byte values fits.
+    stored = tile.n // 2 if c.element_size() == 4 else tile.n
+    _gemm_tma[(min(programs, tiles),)](
         TensorDescriptor.from_tensor(a, [tile.m, tile.k]),
         TensorDescriptor.from_tensor(b.T, [tile.n, tile.k])
         if by_columns
         else TensorDescriptor.from_tensor(b, [tile.k, tile.n]),
-        TensorDescriptor.from_tensor(c, [tile.m, tile.n]),
-        m, n, k, tile.m, tile.n, tile.k, tile.group, by_columns, sm_count,
+        TensorDescriptor.from_tensor(c, [tile.m, stored]),
+        m, n, k, tile.m, tile.n, tile.k, tile.group, by_columns, programs,
         num_warps=tile.warps, num_stages=tile.stages,
     )  # fmt: skip
     return c
 
 
+def _tma_tiling(a: Tensor, b: Tensor) -> Tiling:
+    device, depth = current_device(), 128 // a.element_size()
+    if device.shared_limit < LARGE_SHARED_BYTES:
+        return Tiling(128, 128, depth // 2, warps=8, stages=3)
+    if 2 * triton.cdiv(len(a), 128) * triton.cdiv(b.shape[1], 256) <= device.sm_count:
+        return Tiling(128, 128, depth, warps=8, stages=5)  # wide tiles would leave SMs idle
+    return Tiling(128, 256, depth, warps=8, stages=3)
+
+
 def matmul_ref(a: Tensor, b: Tensor) -> Tensor:
-    """Multiply in torch. FP8 is widened first, which is exact."""
-    dtype = _output_dtype(a)
-    return a.to(dtype) @ b.to(dtype)
+    """Multiply in torch. FP8 and INT8 are widened first, which is exact."""
+    wide = torch.float64 if a.dtype == torch.int8 else _output_dtype(a)
+    return (a.to(wide) @ b.to(wide)).to(_output_dtype(a))
+
+
+def cublas_matmul(a: Tensor, b: Tensor) -> Tensor:
+    """Multiply as `matmul` does, with the vendor's kernels."""
+    if a.dtype == torch.int8:
+        return torch._int_mm(a, b)
+    settings = torch.backends.cuda.matmul
+    before, settings.allow_tf32 = settings.allow_tf32, True
+    try:
+        return a @ b
+    finally:
+        settings.allow_tf32 = before
 
 
 def matmul_work(a: Tensor, b: Tensor, tiling: Tiling | None = None) -> Work:
@@ -161,6 +202,8 @@ def matmul_work(a: Tensor, b: Tensor, tiling: Tiling | None = None) -> Work:
 
 
 def _output_dtype(a: Tensor) -> torch.dtype:
+    if a.dtype == torch.int8:
+        return torch.int32
     return torch.bfloat16 if a.element_size() == 1 else a.dtype
 
 
@@ -180,3 +223,7 @@ def suits_tma(x: Tensor) -> bool:
 def _suits_tma(a: Tensor, b: Tensor) -> bool:
     output_row_bytes = b.shape[1] * _output_dtype(a).itemsize
     return suits_tma(a) and suits_tma(b if b.stride(1) == 1 else b.T) and output_row_bytes % 16 == 0
+
+
+def _takes_tma(a: Tensor, b: Tensor) -> bool:
+    return current_device().has("tma") and _suits_tma(a, b)

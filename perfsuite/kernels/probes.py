@@ -20,7 +20,7 @@ _SIDE, _ROWS_A_PASS = 32, 8
 
 def smooth_rings(x: Tensor, steps: int, *, spill: bool) -> Tensor:
     """Smooth each column of `x`, with registers enough for it or with too few."""
-    _require(x, torch.float32, x.dim() == 2 and len(x) == RING, f"[{RING}, threads]")
+    require(x, torch.float32, x.dim() == 2 and len(x) == RING, f"[{RING}, threads]")
     out = torch.empty_like(x)
     kernel = CudaKernel(_SOURCE, "ring_spilled" if spill else "ring_in_registers")
     kernel.launch((math.ceil(x.shape[1] / _THREADS),), (_THREADS,), x, out, x.shape[1], steps)
@@ -39,7 +39,7 @@ def smooth_rings_work(x: Tensor, steps: int) -> Work:
 
 def strided_sum(table: Tensor, stride: int, passes: int, blocks: int) -> Tensor:
     """Sum a row of `table` in each thread, from shared memory. Lanes are `stride` words apart."""
-    _require(table, torch.int32, table.shape == (TABLE,), f"[{TABLE}]")
+    require(table, torch.int32, table.shape == (TABLE,), f"[{TABLE}]")
     if not 0 <= stride <= _BANKS + 1:
         raise ValueError(f"The stride must be 0 to {_BANKS + 1}, not {stride}.")
     out = table.new_empty(blocks * _THREADS)
@@ -59,7 +59,7 @@ def strided_sum_work(passes: int, blocks: int) -> Work:
 
 def transpose(x: Tensor, *, padded: bool) -> Tensor:
     """Transpose through a shared tile of [32][33] words, or of [32][32]."""
-    _require(x, torch.float32, x.dim() == 2, "[rows, columns]")
+    require(x, torch.float32, x.dim() == 2, "[rows, columns]")
     rows, columns = x.shape
     out = x.new_empty(columns, rows)
     kernel = CudaKernel(_SOURCE, "transpose_32x33" if padded else "transpose_32x32")
@@ -77,7 +77,7 @@ def transpose_work(x: Tensor) -> Work:
     return Work(bytes=2 * x.nbytes, shared_bytes=2 * x.nbytes)
 
 
-def _require(x: Tensor, dtype: torch.dtype, shaped: bool, shape: str) -> None:
+def require(x: Tensor, dtype: torch.dtype, shaped: bool, shape: str) -> None:
     # The kernels take bare pointers, so a wrong tensor would be read out of bounds.
     if not (shaped and x.dtype == dtype and x.is_contiguous() and x.is_cuda):
         raise ValueError(f"The probe needs a contiguous CUDA tensor of {dtype}{shape}.")

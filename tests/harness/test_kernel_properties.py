@@ -18,7 +18,17 @@ from hypothesis import strategies as st
 from packaging.version import Version
 
 from perfsuite import current_device
-from perfsuite.kernels import attention, elementwise, gemm, low_precision, probes
+from perfsuite.kernels import (
+    attention,
+    attention_backward,
+    attention_fp8,
+    elementwise,
+    gemm,
+    hierarchy,
+    low_precision,
+    occupancy,
+    probes,
+)
 from perfsuite.timing.check import TF32_RTOL, mismatch
 
 INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
@@ -133,6 +143,71 @@ def test_attention(length, size, dtype, layout, causal, tma):
     q, k, v = random((3, 1, 2, length, size), dtype, layout)
     ours = attention.flash_attention(q, k, v, causal, tma=tma)
     assert mismatch(ours, attention.attention_ref(q, k, v, causal)) is None
+
+
+@runnable
+@loops
+@few
+@given(sizes(200), st.integers(1, 3), st.integers(1, 3), st.booleans(), st.booleans())
+def test_grouped_queries(length, shared_heads, group, causal, mma_sync):
+    q = random((2, shared_heads * group, length, 32), torch.float16)
+    k, v = random((2, 2, shared_heads, length, 32), torch.float16).flip(-1)
+    ours = attention.flash_attention(q, k, v, causal, mma_sync=mma_sync)
+    assert mismatch(ours, attention.attention_ref(q, k, v, causal)) is None
+
+
+@runnable
+@loops
+@few
+@given(sizes(300).filter(lambda n: n > 1), st.sampled_from([16, 64, 128]), layouts, st.booleans())
+@example(333, 128, "dense", True)
+@example(256, 64, "dense", False)
+def test_attention_backward(length, size, layout, causal):
+    *inputs, d_out = random((4, 1, 2, length, size), torch.float16, layout)
+    inputs = [x.detach().requires_grad_() for x in inputs]
+    out = attention_backward.trainable_attention(*inputs, causal)
+    ours = attention_backward.gradients(inputs, d_out, out=out)
+    assert mismatch(ours, attention_backward.gradients_ref(inputs, d_out, causal)) is None
+
+
+@pytest.mark.requires_gpu("bf16", "fp8")
+@few
+@given(st.integers(1, 4), st.sampled_from([64, 128]), st.sampled_from([0.01, 1, 3]))
+def test_fp8_attention(blocks, size, scale):
+    q, k, v = random((3, 2, 2, 128 * blocks, size), torch.float32) * scale
+    quantised = attention_fp8.quantise_heads(q, k, v)
+    expect = attention.attention_ref(*attention_fp8.widened(*quantised))
+    assert mismatch(attention_fp8.fp8_attention(*quantised), expect, 0.04) is None
+
+
+@runnable
+@loops
+@few
+@given(st.tuples(sizes(300), sizes(300), sizes(20)), st.sampled_from([torch.int8, torch.float32]))
+@example((300, 264, 9), torch.int8)
+@example((300, 264, 9), torch.float32)
+def test_products_with_four_byte_outputs(shape, dtype):
+    m, n, k = shape[0], shape[1], 16 * shape[2]
+    a, b = ((20 * random((rows, k), torch.float32)).to(dtype) for rows in (m, n))
+    products = [gemm.matmul, *[gemm.matmul_tma] * (HAS_TMA and n % 4 == 0)]
+    for product in products:
+        assert mismatch(product(a, b.T), gemm.matmul_ref(a, b.T), least_rtol=TF32_RTOL) is None
+
+
+@pytest.mark.requires_gpu
+@given(sizes(300_000), sizes(33), st.sampled_from(["free", "bounded", "capped"]))
+def test_hierarchy_and_occupancy(count, small, limit):
+    words = torch.randint(2**31, (4 * count,), device=PLACE, dtype=torch.int32)
+    assert torch.equal(hierarchy.sum_words(words, small), hierarchy.sum_words_ref(words, small))
+    x = random((count, small), torch.float32)
+    column = occupancy.gather(x)
+    assert torch.equal(column, occupancy.gather_ref(x))
+    repaired = occupancy.repair(column, small, limit=limit)
+    assert mismatch(repaired, occupancy.repair_ref(column, small)) is None
+    rows = random((small, occupancy.MIRRORED), torch.float32)
+    shared_bytes = max(4096, current_device().shared_limit * small // 33)
+    mirrored = occupancy.mirror(rows, shared_bytes=shared_bytes)
+    assert torch.equal(mirrored, occupancy.mirror_ref(rows))
 
 
 # Not under the interpreter, where the product's bfloat16 output is wrong.

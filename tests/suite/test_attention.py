@@ -7,11 +7,20 @@ import torch
 from torch.nn.attention import SDPBackend
 
 from perfsuite import current_device
-from perfsuite.kernels import attention
+from perfsuite.kernels import attention, attention_backward, attention_fp8
 
 HEADS = 16
 # Naive attention rounds its scores to 16 bits before the softmax, which the others do not.
 NAIVE_RTOL = 2e-2
+# E4M3 keeps four significant bits of each weight, and then of q, k and v as well.
+FP8_KERNEL_RTOL, FP8_ERROR = 0.04, 0.08
+# FlashAttention-2's design: each warp owns some queries, loads by cp.async and uses mma.sync.
+AMPERE_STYLE = functools.partial(
+    attention.flash_attention, tma=False, mma_sync=True, blocking=attention.Blocking(64, 64, 4, 2)
+)
+FLASH = functools.partial(attention.torch_attention, backend=SDPBackend.FLASH_ATTENTION)
+CUDNN = functools.partial(attention.torch_attention, backend=SDPBackend.CUDNN_ATTENTION)
+premerge = functools.partial(pytest.param, marks=pytest.mark.premerge)
 
 over_masks = pytest.mark.parametrize("causal", [False, True], ids=["full", "causal"])
 over_shapes = pytest.mark.parametrize(
@@ -27,17 +36,18 @@ over_shapes = pytest.mark.parametrize(
 class Heads:
     """Random queries, keys and values, and a way to time any kernel on them."""
 
-    def __init__(self, perf, card, shape, dtype, causal):
+    def __init__(self, perf, card, shape, dtype, causal, group=1):
         self._perf, self._card = perf, card
-        self._args = (*(torch.randn(shape, device="cuda", dtype=dtype) for _ in "qkv"), causal)
-        self._expect = attention.attention_ref(*self._args)
-        self._work = attention.attention_work(self._args[0], causal)
+        q, k, v = (torch.randn(shape, device="cuda", dtype=dtype) for _ in "qkv")
+        self.args = (q, k[:, ::group].contiguous(), v[:, ::group].contiguous(), causal)
+        self.expect = attention.attention_ref(*self.args)
+        self._work = attention.attention_work(q, causal, group=group)
 
     def measure(self, name, fn, rtol=None):
         return self._perf.measure(
             fn,
-            *self._args,
-            expect=self._expect,
+            *self.args,
+            expect=self.expect,
             rtol=rtol,
             work=self._work,
             min_share=self._card.share(name),
@@ -63,18 +73,16 @@ def test_forward(perf, card, length, head_size, dtype, causal):
     tuned = heads.measure("tuned", attention.flash_attention)
     if current_device().has("tma"):  # elsewhere, the tuned kernel is the pointer one
         heads.measure("pointer", functools.partial(attention.flash_attention, tma=False))
-    flash = functools.partial(attention.torch_attention, backend=SDPBackend.FLASH_ATTENTION)
-    heads.measure("flash", flash)
+    heads.measure("flash", FLASH)
     if card.measured or attention.cudnn_supports(shape, dtype, causal):
-        cudnn = functools.partial(attention.torch_attention, backend=SDPBackend.CUDNN_ATTENTION)
-        heads.measure("cudnn", cudnn)
+        heads.measure("cudnn", CUDNN)
     tuned.assert_faster(naive, card.bound(5.7, elsewhere=1.5))
 
 
 @pytest.mark.requires_gpu("bf16")
 @pytest.mark.ampere
 @pytest.mark.hopper
-@pytest.mark.parametrize("length", [2048])
+@pytest.mark.parametrize("length", [premerge(2048)])
 def test_memory(perf, card, length):
     """At twice the length, our kernel needs twice the memory and naive attention four times."""
     batch = batch_that_fits(card, 2, 2 * length)
@@ -85,6 +93,96 @@ def test_memory(perf, card, length):
         naive.append(heads.measure(f"naive-{n}", attention.naive_attention, NAIVE_RTOL))
     assert ours[1].peak_memory_bytes / ours[0].peak_memory_bytes == pytest.approx(2, rel=0.05)
     assert naive[1].peak_memory_bytes / naive[0].peak_memory_bytes == pytest.approx(4, rel=0.05)
+    ours[1].assert_faster(naive[1], card.bound(4.9, elsewhere=1.5))
+
+
+@pytest.mark.requires_gpu("bf16")
+@pytest.mark.ampere
+@pytest.mark.hopper
+@pytest.mark.parametrize("causal", [False, premerge(True)], ids=["full", "causal"])
+@pytest.mark.parametrize("length", [4096])
+def test_backward(perf, card, length, causal):
+    """Recomputing the scores takes more FLOPs than storing them, and far less time and memory."""
+    shape = (batch_that_fits(card, 2, length), HEADS, length, 128)
+    *inputs, d_out = (torch.randn(shape, device="cuda", dtype=torch.bfloat16) for _ in range(4))
+    inputs = [x.requires_grad_() for x in inputs]
+    expect = attention_backward.gradients_ref(inputs, d_out, causal)
+    memory = {}
+
+    def measure(name, forward, rtol=None):
+        before = torch.cuda.memory_allocated()
+        out = forward(*inputs, causal)
+        kept = torch.cuda.memory_allocated() - before
+        backward = perf.measure(
+            functools.partial(attention_backward.gradients, out=out),
+            inputs,
+            d_out,
+            expect=expect,
+            rtol=rtol,
+            work=attention_backward.gradients_work(d_out, causal, recomputed=name != "naive"),
+            min_share=card.share(name),
+            name=name,
+        )
+        memory[name] = kept + backward.peak_memory_bytes
+        return backward
+
+    naive = measure("naive", attention.naive_attention, NAIVE_RTOL)
+    tuned = measure("tuned", attention_backward.trainable_attention)
+    measure("flash", FLASH)
+    if card.measured or attention.cudnn_supports(shape, torch.bfloat16, causal):
+        measure("cudnn", CUDNN)
+    tuned.assert_faster(naive, card.bound(1.5, elsewhere=1))
+    assert memory["tuned"] < memory["naive"] / 10
+
+
+@pytest.mark.requires_gpu("bf16", "tma", "wgmma")
+@pytest.mark.hopper
+@pytest.mark.parametrize("length", [premerge(4096)])
+def test_generations(perf, card, length):
+    """The same algorithm by TMA and WGMMA, against Ampere's cp.async and mma.sync."""
+    heads = Heads(perf, card, (2, HEADS, length, 128), torch.bfloat16, causal=False)
+    ampere = heads.measure("ampere", AMPERE_STYLE)
+    hopper = heads.measure("hopper", attention.flash_attention)
+    hopper.assert_faster(ampere, card.bound(1.3, elsewhere=0.9))
+
+
+@pytest.mark.requires_gpu("bf16")
+@pytest.mark.ampere
+@pytest.mark.hopper
+@pytest.mark.parametrize(("batch", "length"), [premerge(32, 512), (1, 4096)])
+def test_grouped_queries(perf, card, batch, length):
+    """Query heads read their group's keys and values where they lie, with no copy for each head."""
+    shape = (batch, 2 * HEADS, length, 128)
+    heads = Heads(perf, card, shape, torch.bfloat16, causal=True, group=4)
+    repeated = heads.measure("repeated", attention.repeated_attention)
+    tuned = heads.measure("tuned", attention.flash_attention)
+    if card.measured:  # cuDNN takes groups on only some cards
+        heads.measure("cudnn", CUDNN)
+    # Arithmetic grows with the square of the length and the copies only with the length.
+    tuned.assert_faster(repeated, card.bound(1.4 if length < 1024 else 1.05, elsewhere=1))
+    assert tuned.peak_memory_bytes < repeated.peak_memory_bytes / 2
+
+
+@pytest.mark.requires_gpu("bf16", "fp8")
+@pytest.mark.hopper
+@pytest.mark.parametrize("length", [premerge(4096)])
+def test_fp8(perf, card, length):
+    """FP8 halves the time of the two products but not of the softmax, and costs some precision."""
+    heads = Heads(perf, card, (2, HEADS, length, 128), torch.bfloat16, causal=False)
+    bf16 = heads.measure("bf16", attention.flash_attention)
+    quantised = attention_fp8.quantise_heads(*heads.args[:3])
+    fp8 = perf.measure(
+        attention_fp8.fp8_attention,
+        *quantised,
+        expect=attention.attention_ref(*attention_fp8.widened(*quantised)),
+        rtol=FP8_KERNEL_RTOL,
+        work=attention_fp8.fp8_attention_work(quantised[0]),
+        min_share=card.share("fp8"),
+        name="fp8",
+    )
+    error = attention_fp8.fp8_attention(*quantised) - heads.expect
+    assert error.norm() < FP8_ERROR * heads.expect.norm()
+    fp8.assert_faster(bf16, card.bound(0.9, elsewhere=0.6))
 
 
 @over_masks
@@ -107,3 +205,44 @@ def test_pointer_code(codegen, tma_target, head_size, causal):
     code = codegen.compile(pointer, q, q, q, causal, target=tma_target.name)
     assert code.uses("cp_async")
     assert code.uses(tma_target.mma)
+
+
+def meta_heads(heads=HEADS):
+    return torch.empty(2, heads, 4096, 128, dtype=torch.bfloat16, device="meta")
+
+
+@over_masks
+def test_backward_code(codegen, target, causal):
+    """Two gradients and a block of weights all stay in registers, or in tensor memory."""
+    x = meta_heads()
+    log_sums = torch.empty(x.shape[:-1], device="meta")
+    args = (x, x, x, x, log_sums, x, causal)
+    code = codegen.compile(attention_backward.flash_backward, *args, target=target.name)
+    assert code.uses(target.copy)
+    assert code.uses(target.mma)
+    assert code.spill_bytes == 0
+
+
+def test_ampere_style_code(codegen, target):
+    """The twin really lacks TMA and the newer tensor instructions."""
+    code = codegen.compile(AMPERE_STYLE, *[meta_heads()] * 3, target=target.name)
+    assert code.uses("cp_async")
+    assert code.uses("mma_sync")
+    assert not any(map(code.uses, ("tma", "wgmma", "tcgen05")))
+
+
+def test_grouped_queries_code(codegen, target):
+    """Sharing heads costs the kernel nothing."""
+    q, k = meta_heads(), meta_heads(HEADS // 4)
+    code = codegen.compile(attention.flash_attention, q, k, k, True, target=target.name)
+    assert code.uses(target.mma)
+    assert code.spill_bytes == 0
+
+
+def test_fp8_code(codegen, fp8_target):
+    """The products run on the FP8 units."""
+    quantised = attention_fp8.quantise_heads(*[meta_heads()] * 3)
+    code = codegen.compile(attention_fp8.fp8_attention, *quantised, target=fp8_target.name)
+    assert code.uses("fp8")
+    assert code.uses(fp8_target.mma)
+    assert code.spill_bytes == 0

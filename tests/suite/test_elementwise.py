@@ -29,7 +29,10 @@ def against_torch(perf, card, ours, reference, *args, work):
 @pytest.mark.ampere
 @pytest.mark.filterwarnings("ignore:.*torch.jit.script_method")  # torch.compile's own imports
 @pytest.mark.parametrize("dtype", [BF16, FP32])
-@pytest.mark.parametrize("values", [pytest.param(n * M, id=f"{n}M") for n in (64, 128)])
+@pytest.mark.parametrize(
+    "values",
+    [pytest.param(64 * M, id="64M", marks=pytest.mark.premerge), pytest.param(128 * M, id="128M")],
+)
 def test_fusion(perf, card, values, dtype):
     """relu, scale and bias in one kernel cross HBM once, where eager PyTorch crosses it thrice."""
     x = random_rows(card, values // M, M, dtype).flatten()

@@ -19,15 +19,60 @@ SQUARE_TILES = {
     128: Tiling(128, 128, 64, warps=4, stages=3),
 }
 UNSWIZZLED = SQUARE_TILES[128]._replace(group=1)
+# The layers of an 8-billion-parameter Llama, as tokens, outputs and inputs.
+MODEL_SHAPES = {
+    "qkv": (8192, 6144, 4096),
+    "up": (8192, 14336, 4096),
+    "down": (8192, 4096, 14336),
+    "head": (1024, 128256, 4096),
+    "short-prompt": (512, 14336, 4096),
+    "decode-batch": (128, 14336, 4096),
+}
+premerge = functools.partial(pytest.param, marks=pytest.mark.premerge)
+
+
+def pipeline_tiling():
+    large = current_device().shared_limit >= gemm.LARGE_SHARED_BYTES
+    return Tiling(128, 256, 64, warps=8, stages=3) if large else Tiling(128, 128, 32, 4, 3)
+
+
+# Each step changes one thing from the step before.
+STEPS = {
+    "unpipelined": lambda a, b: gemm.matmul_pointer(a, b, pipeline_tiling()._replace(stages=1)),
+    "cp_async": lambda a, b: gemm.matmul_pointer(a, b, pipeline_tiling()),
+    "tma": lambda a, b: gemm.matmul_tma(a, b, pipeline_tiling(), persistent=False),
+    "persistent": lambda a, b: gemm.matmul_tma(a, b, pipeline_tiling()),
+}
+MMA_SYNC = functools.partial(gemm.matmul_pointer, tiling=SQUARE_TILES[128], mma_sync=True)
+
+
+def random(rows, columns, dtype):
+    if dtype == torch.int8:
+        return torch.randint(-128, 128, (rows, columns), device="cuda", dtype=dtype)
+    return torch.randn(rows, columns, device="cuda", dtype=dtype)
 
 
 class Product:
-    """Two random square matrices, and a way to time any kernel on them."""
+    """Two matrices, and a way to time any kernel on them."""
 
-    def __init__(self, perf, card, n, dtype):
-        self._perf, self._card = perf, card
-        self.a, self.b = (torch.randn(n, n, device="cuda", dtype=dtype) for _ in range(2))
-        self._expect = gemm.matmul_ref(self.a, self.b)
+    def __init__(self, perf, card, a, b):
+        self._perf, self._card, self.a, self.b = perf, card, a, b
+        self._expect = gemm.matmul_ref(a, b)
+
+    @classmethod
+    def square(cls, perf, card, n, dtype):
+        return cls(perf, card, random(n, n, dtype), random(n, n, dtype))
+
+    @classmethod
+    def linear(cls, perf, card, m, n, k, dtype):
+        """Both operands are dense along the depth, as a linear layer keeps them."""
+        return cls(perf, card, random(m, k, dtype), random(n, k, dtype).T)
+
+    def measure_beside_cublas(self, name="tuned"):
+        """Our tiles' re-reads are in the Work, so the report names the level that binds."""
+        self.measure(name.replace("tuned", "cublas"), gemm.cublas_matmul)
+        work = gemm.matmul_work(self.a, self.b, gemm.tuned_tiling(self.a, self.b))
+        return self.measure(name, gemm.matmul, work)
 
     def measure(self, name, fn, work=None):
         work = work or gemm.matmul_work(self.a, self.b)
@@ -40,10 +85,10 @@ class Product:
 @pytest.mark.requires_gpu("bf16")
 @pytest.mark.ampere
 @pytest.mark.parametrize("dtype", [BF16])
-@pytest.mark.parametrize("n", [4096])
+@pytest.mark.parametrize("n", [premerge(4096)])
 def test_tile_size(perf, card, n, dtype):
     """A tile of side b, with values of s bytes, does b/s FLOPs for each byte that it loads."""
-    product = Product(perf, card, n, dtype)
+    product = Product.square(perf, card, n, dtype)
     by_side = []
     for side, tiling in SQUARE_TILES.items():
         work = gemm.matmul_work(product.a, product.b, tiling)
@@ -59,11 +104,11 @@ def test_tile_size(perf, card, n, dtype):
 @pytest.mark.requires_gpu("bf16")
 @pytest.mark.ampere
 @pytest.mark.parametrize("dtype", [BF16])
-@pytest.mark.parametrize("n", [16384])
+@pytest.mark.parametrize("n", [premerge(16384)])
 def test_swizzle(perf, card, n, dtype):
     """Tiles walked in bands share their inputs in L2. It shows once a matrix is far past L2."""
     n = card.fit(n, 8 * n * dtype.itemsize)
-    product = Product(perf, card, n, dtype)
+    product = Product.square(perf, card, n, dtype)
     off, on = (
         product.measure(name, functools.partial(gemm.matmul_pointer, tiling=tiling))
         for name, tiling in (("off", UNSWIZZLED), ("on", SQUARE_TILES[128]))
@@ -75,18 +120,68 @@ def test_swizzle(perf, card, n, dtype):
 @pytest.mark.ampere
 @pytest.mark.hopper
 @pytest.mark.parametrize("dtype", [BF16, FP16])
-@pytest.mark.parametrize("n", [4096, 8192])
+@pytest.mark.parametrize("n", [premerge(4096), 8192])
 def test_matmul(perf, card, n, dtype):
     """Our best kernel beside cuBLAS and, where it uses TMA, beside pointer loads.
 
     The ratio to cuBLAS is not asserted: a faster cuBLAS must not turn an upgrade red.
     """
-    product = Product(perf, card, n, dtype)
-    product.measure("cublas", torch.matmul)
-    tuned = product.measure("tuned", gemm.matmul)
+    product = Product.square(perf, card, n, dtype)
+    tuned = product.measure_beside_cublas()
     if current_device().has("tma"):  # elsewhere, the tuned kernel is the pointer one
         pointer = product.measure("pointer", gemm.matmul_pointer)
         tuned.assert_faster(pointer, card.bound(1.15 if n > 4096 else 1, elsewhere=0.7))
+
+
+@pytest.mark.requires_gpu("bf16")
+@pytest.mark.ampere
+@pytest.mark.hopper
+@pytest.mark.parametrize("n", [premerge(4096)])
+def test_pipeline(perf, card, n):
+    """One tile, loaded ever better: ahead of its use, then by TMA, then across the tile's end."""
+    product = Product.square(perf, card, n, torch.bfloat16)
+    work = gemm.matmul_work(product.a, product.b, pipeline_tiling())
+    steps = list(STEPS)[: None if current_device().has("tma") else 2]
+    unpipelined, cp_async, *later = (product.measure(name, STEPS[name], work) for name in steps)
+    cp_async.assert_faster(unpipelined, card.bound(1.3, elsewhere=1))
+    for before, after in itertools.pairwise((cp_async, *later)):
+        after.assert_faster(before, card.bound(0.9, elsewhere=0.7))
+
+
+@pytest.mark.requires_gpu("wgmma")
+@pytest.mark.hopper
+@pytest.mark.parametrize("n", [premerge(4096)])
+def test_tensor_instruction(perf, card, n):
+    """WGMMA reads its operands from shared memory, where mma.sync needs them in registers."""
+    product = Product.square(perf, card, n, torch.bfloat16)
+    mma_sync = product.measure("mma_sync", MMA_SYNC)
+    wgmma = product.measure("wgmma", functools.partial(MMA_SYNC, mma_sync=False))
+    wgmma.assert_faster(mma_sync, card.bound(1.35, elsewhere=0.9))
+
+
+@pytest.mark.requires_gpu("bf16", "tf32", "int8")
+@pytest.mark.ampere
+@pytest.mark.hopper
+@pytest.mark.parametrize("n", [premerge(4096)])
+def test_dtypes(perf, card, n):
+    """Half the bits give twice the rate: tf32, then bf16, then INT8."""
+    tf32, bf16, int8 = (
+        Product.linear(perf, card, n, n, n, dtype).measure_beside_cublas(f"{name}-tuned")
+        for name, dtype in (("tf32", torch.float32), ("bf16", torch.bfloat16), ("int8", torch.int8))
+    )
+    bf16.assert_faster(tf32, card.bound(1.7, elsewhere=1.2))
+    int8.assert_faster(bf16, card.bound(1.5, elsewhere=1))
+
+
+@pytest.mark.requires_gpu("bf16")
+@pytest.mark.ampere
+@pytest.mark.hopper
+@pytest.mark.parametrize(
+    "layer", [premerge(name) if name == "decode-batch" else name for name in MODEL_SHAPES]
+)
+def test_model_shapes(perf, card, layer):
+    """A model's products are not square: tiles fill the SMs unevenly, or HBM binds."""
+    Product.linear(perf, card, *MODEL_SHAPES[layer], torch.bfloat16).measure_beside_cublas()
 
 
 def compile_product(codegen, target, fn, dtype=torch.bfloat16):
@@ -114,3 +209,38 @@ def test_pointer_code(codegen, target, tiling):
     assert code.uses("cp_async")
     assert code.uses(target.mma if tiling.m >= 64 else "mma_sync")
     assert (code.load_width, code.spill_bytes) == (16, 0)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "rows"),
+    [(torch.float32, 4096), (torch.int8, 4096), (torch.bfloat16, 4096), (torch.bfloat16, 128)],
+    ids=["tf32", "int8", "bf16", "bf16-few-rows"],
+)
+def test_linear_code(codegen, target, dtype, rows):
+    """Every type reaches the target's tensor cores, with the weights dense along the depth."""
+    weight = torch.empty(4096, 4096, dtype=dtype, device="meta")
+    code = codegen.compile(gemm.matmul, weight[:rows], weight.T, target=target.name)
+    assert code.uses(target.copy)
+    assert code.uses(target.mma)
+    assert code.spill_bytes == 0
+
+
+@pytest.mark.parametrize("step", ["unpipelined", "cp_async"])
+def test_pipeline_code(codegen, target, step):
+    """With one stage nothing is loaded ahead, so the twin really lacks the pipeline."""
+    code = compile_product(codegen, target, STEPS[step])
+    assert code.uses("cp_async") == (step == "cp_async")
+    assert code.spill_bytes == 0
+
+
+def test_tma_step_code(codegen, tma_target):
+    """The TMA step leaves no load to cp.async."""
+    code = compile_product(codegen, tma_target, STEPS["tma"])
+    assert (code.uses("tma"), code.uses("cp_async"), code.spill_bytes) == (True, False, 0)
+
+
+def test_mma_sync_code(codegen, target):
+    """The twin really has the older instruction, on the targets that have a newer one too."""
+    code = compile_product(codegen, target, MMA_SYNC)
+    assert code.uses("mma_sync")
+    assert not any(map(code.uses, ("wgmma", "tcgen05")))
