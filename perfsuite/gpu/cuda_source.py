@@ -12,6 +12,7 @@ import torch
 
 from perfsuite.core.code import Code
 from perfsuite.gpu import binary
+from perfsuite.gpu.query import current_device
 
 # These take the "a" suffix, without which WGMMA, tcgen05 and FP4 instructions are refused.
 _SUFFIXED = (90, 100, 103, 120, 121)
@@ -113,13 +114,12 @@ def _function(kernel: CudaKernel, device_index: int) -> Any:
     function = _checked(_driver().cuModuleGetFunction(module, kernel.name.encode()))
     if kernel.shared_bytes > _SHARED_WITHOUT_OPT_IN:
         # The most, not what this launch needs: launches of other sizes share the function.
-        limit = torch.cuda.get_device_properties(device_index).shared_memory_per_block_optin
         attributes = _driver().CUfunction_attribute
         fixed = _checked(
             _driver().cuFuncGetAttribute(attributes.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function)
         )
         dynamic = attributes.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-        _checked(_driver().cuFuncSetAttribute(function, dynamic, limit - fixed))
+        _checked(_driver().cuFuncSetAttribute(function, dynamic, current_device().shared_limit - fixed))
     return function
 
 

@@ -164,7 +164,7 @@ def flash_attention(
 
 def repeated_attention(q: Tensor, k: Tensor, v: Tensor, causal: bool = False) -> Tensor:
     """Attend with grouped heads by first copying k and v for each head of the group."""
-    return flash_attention(q, *(_for_each_head(x, q) for x in (k, v)), causal)
+    return flash_attention(q, _for_each_head(k, q), _for_each_head(v, q), causal)
 
 
 def _for_each_head(x: Tensor, q: Tensor) -> Tensor:

@@ -1,7 +1,7 @@
 """Attention's backward pass, which recomputes the weights from each query's log-sum-exp."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -160,8 +160,8 @@ class _FlashAttention(torch.autograd.Function):
 
 def trainable_attention(q: Tensor, k: Tensor, v: Tensor, causal: bool = False) -> Tensor:
     """Attend for autograd, keeping one number a query where naive attention keeps a row."""
-    out: Tensor = _FlashAttention.apply(q, k, v, causal)
-    return out
+    apply: Callable[..., Tensor] = _FlashAttention.apply
+    return apply(q, k, v, causal)
 
 
 def gradients(inputs: Sequence[Tensor], d_out: Tensor, *, out: Tensor) -> tuple[Tensor, ...]:
