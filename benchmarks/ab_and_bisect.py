@@ -20,7 +20,7 @@ ROOT = Path(__file__).parents[1]
 COMMITS, SLOW_COMMIT = 16, 11
 BUILD = "python setup.py -q build_ext --inplace"
 # A subject, a file, and the text to replace in it.
-ON_GPU = ("Take one more step", "csrc/kepler.cu", "STEPS = 20", "STEPS = 21")
+ON_GPU = ("Take two more steps", "csrc/kepler.cu", "STEPS = 40", "STEPS = 42")
 WITHOUT_GPU = ("Use smaller blocks", "src/tinyops/residual.py", "BLOCK = 1024", "BLOCK = 256")
 
 

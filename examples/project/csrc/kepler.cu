@@ -1,6 +1,6 @@
 // Solves Kepler's equation, E = M + e sin E, for many orbits at once.
 
-constexpr int STEPS = 20;
+constexpr int STEPS = 40;
 constexpr int THREADS = 256;
 
 extern "C" __global__ void __launch_bounds__(THREADS)
@@ -9,7 +9,7 @@ kepler(const float* mean, const float* eccentricity, float* out, long count) {
     if (i >= count) return;
     float m = mean[i], e = eccentricity[i], anomaly = m;
 #pragma unroll
-    for (int step = 0; step < STEPS; ++step) anomaly = m + e * sinf(anomaly);
+    for (int step = 0; step < STEPS; ++step) anomaly = m + e * __sinf(anomaly);
     out[i] = anomaly;
 }
 

@@ -40,7 +40,6 @@ def test_backward(perf):
 
 def test_extension(perf):
     torch.manual_seed(0)
-    anomaly, eccentricity = 3 * torch.rand(SHAPE, device="cuda"), torch.rand(SHAPE, device="cuda")
-    eccentricity /= 2
+    anomaly, eccentricity = (most * torch.rand(SHAPE, device="cuda") for most in (3, 0.7))
     mean = anomaly - eccentricity * anomaly.sin()
     perf.measure(eccentric_anomaly, mean, eccentricity, expect=anomaly)

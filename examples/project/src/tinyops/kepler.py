@@ -12,7 +12,7 @@ _launch.argtypes = [*[ctypes.c_void_p] * 3, ctypes.c_long, ctypes.c_void_p]
 
 
 def eccentric_anomaly(mean, eccentricity):
-    """Solve E = mean + eccentricity * sin(E) in float32, for eccentricities up to 0.5."""
+    """Solve E = mean + eccentricity * sin(E) in float32, for eccentricities up to 0.7."""
     out = torch.empty_like(mean)
     pointers = (tensor.data_ptr() for tensor in (mean, eccentricity, out))
     if error := _launch(*pointers, mean.numel(), torch.cuda.current_stream().cuda_stream):
