@@ -119,7 +119,9 @@ def _function(kernel: CudaKernel, device_index: int) -> Any:
             _driver().cuFuncGetAttribute(attributes.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function)
         )
         dynamic = attributes.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-        _checked(_driver().cuFuncSetAttribute(function, dynamic, current_device().shared_limit - fixed))
+        _checked(
+            _driver().cuFuncSetAttribute(function, dynamic, current_device().shared_limit - fixed)
+        )
     return function
 
 
