@@ -20,7 +20,7 @@ Outcome = Literal["passed", "failed", "skipped"]
 BodyEnd = Literal["finished", "skipped", "raised"]
 
 # So a case with any noise to speak of is recorded at enough addresses to show all that it does.
-_ERRORS_IN_A_TOLERANCE = 16
+_ERRORS_IN_A_TOLERANCE = 24
 
 
 @dataclass(frozen=True)
