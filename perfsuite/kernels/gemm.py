@@ -160,6 +160,8 @@ def _tma_tiling(a: Tensor, b: Tensor) -> Tiling:
     device, depth = current_device(), 128 // a.element_size()
     if device.shared_limit < LARGE_SHARED_BYTES:
         return Tiling(128, 128, depth // 2, warps=8, stages=3)
+    if device.has("tcgen05") and _output_dtype(a).itemsize == 4:
+        return Tiling(128, 128, depth, warps=8, stages=4)  # there, both halves are staged at once
     if 2 * triton.cdiv(len(a), 128) * triton.cdiv(b.shape[1], 256) <= device.sm_count:
         return Tiling(128, 128, depth, warps=8, stages=5)  # wide tiles would leave SMs idle
     return Tiling(128, 256, depth, warps=8, stages=3)

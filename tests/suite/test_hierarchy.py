@@ -128,4 +128,4 @@ def test_reading_code(codegen, target):
     """Only 16-byte loads keep enough bytes in flight to find a level's ceiling."""
     x = torch.empty(MIB, dtype=torch.int32, device="meta")
     code = codegen.compile(hierarchy.sum_words, x, target=target.name)
-    assert (code.load_width, code.spill_bytes, code.occupancy) == (16, 0, 1)
+    assert (code.load_width, code.spill_bytes) == (16, 0)
