@@ -78,7 +78,7 @@ def _time_and_count(arguments: tuple[str, ...], folder: Path) -> ExitStatus:
     if torch := sys.modules.get("torch"):  # under -n0, this process holds the tests' memory
         with suppress(RuntimeError):
             torch.cuda.empty_cache()
-    again = [*_AS_RUN, "-p", "perfsuite.plugin.counters", *arguments]
+    again = [*_AS_RUN, "-p", "perfsuite.plugin.counters", "--override-ini=perf_html=", *arguments]
     with _kept(timed.benchmark_file):
         found = collection.count(ncu, timed.run, again, folder)
     show(counters_report(found.run, found.left_out, found.missed))

@@ -21,7 +21,7 @@ from perfsuite.timing.request import Request
 # The first pytest has written the user's files, and has chosen the tests.
 _SWITCHED_OFF: dict[str, object] = {
     **dict.fromkeys(("xmlpath", "benchmark_json", "benchmark_save", "benchmark_autosave")),
-    **{"perf_update": [], "maxfail": 0, "lf": False, "stepwise": False},
+    **{"perf_html": None, "perf_update": [], "maxfail": 0, "lf": False, "stepwise": False},
 }
 
 
@@ -71,9 +71,8 @@ class _Counting:
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_cmdline_main(config: pytest.Config) -> Generator[None, int, int]:
-    exchange = Exchange.from_variable()
-    files = {"perf_json": str(exchange.second_run), "perf_html": str(exchange.folder / "page.html")}
-    for name, value in (_SWITCHED_OFF | files).items():
+    run_file = {"perf_json": str(Exchange.from_variable().second_run)}
+    for name, value in (_SWITCHED_OFF | run_file).items():
         if hasattr(config.option, name):
             setattr(config.option, name, value)
     return (yield)

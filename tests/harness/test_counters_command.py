@@ -103,6 +103,7 @@ def counters_in(path):
 def test_times_and_counters_share_a_file_and_compare_names_the_change(project):
     project(FUSION)
     outputs = ("--junitxml=junit.xml", "--benchmark-json=benchmark.json", "--perf-update=new")
+    Path("tox.ini").write_text("[pytest]\nperf_html = page.html")
     done = perfsuite("counters", ".", "--perf-json=old.json", *outputs)
     assert done.returncode == 0, done.stdout + done.stderr
     assert "DRAM moved 3.00× the compulsory bytes: its 3 kernels" in done.stdout
@@ -114,6 +115,7 @@ def test_times_and_counters_share_a_file_and_compare_names_the_change(project):
     }
     # The second pytest leaves the first one's files alone.
     assert "test_untimed" in Path("junit.xml").read_text()
+    assert "fused" in Path("page.html").read_text()
     assert len(json.loads(Path("benchmark.json").read_text())["benchmarks"]) == 2
 
     Path("untimed").unlink()
