@@ -52,7 +52,7 @@ class Match:
                     found = duel(old, new, policy)
             finally:
                 self._keep_runs(old, new)
-        return dataclasses.replace(found, notes=(*found.notes, *_unmeasured(new)))
+        return _noting_no_gpu(found, old, new)
 
     def _root(self) -> Path | None:
         try:
@@ -78,7 +78,14 @@ def _found_no_test(found: Comparison) -> bool:
     return not any(side.cases or side.mishaps or side.errors for side in (found.old, found.new))
 
 
-def _unmeasured(side: Contender) -> list[str]:
-    if any(run.lacked_gpu for run in side.runs):
-        return ["No GPU was found, so only compiled code and host-timed cases were compared."]
-    return []
+def _noting_no_gpu(found: Comparison, old: Contender, new: Contender) -> Comparison:
+    lacking = [side for side in (old, new) if any(run.lacked_gpu for run in side.runs)]
+    if not lacking:
+        return found
+    where = "" if len(lacking) == 2 else f" by {lacking[0].name}"
+    note = f"No GPU was found{where}, so only compiled code and host-timed cases were compared."
+    # If one side found the card, its times were meant to be compared.
+    timed = any(run.devices for side in (old, new) for run in side.runs)
+    if found.strict or timed:
+        return dataclasses.replace(found, doubts=(*found.doubts, note))
+    return dataclasses.replace(found, notes=(*found.notes, note))

@@ -11,9 +11,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from made_up import record
+from msgspec.structs import replace
 from repositories import Repository, perfsuite, reported, verdicts
 
 from perfsuite.core.bisection import bounds, next_place
+from perfsuite.core.devices import NO_GPU
 from perfsuite.core.gate import Policy, decide
 from perfsuite.core.records import Facts, Kernel
 from perfsuite.core.runs import Mishap, Run
@@ -106,6 +108,23 @@ def test_a_test_that_breaks_on_one_side_is_no_pass(project, old, new, status):
     project.write({"a.json": json.dumps(new)})
     done = perfsuite("ab", "--base", "main")
     assert (done.exit_code, "It broke" in done.stdout) == (status, True)
+
+
+@pytest.mark.parametrize(
+    ("lacking", "options", "status"),
+    [("both", [], 0), ("both", ["--perf-strict"], 3), ("main", [], 3)],
+)
+def test_a_missing_gpu_is_said(project, monkeypatch, lacking, options, status):
+    def process(side, tests, **_):
+        run = project.process(side, tests)
+        if lacking in ("both", side.name):
+            return replace(run, lacked_gpu=True)
+        return replace(run, devices=(NO_GPU,))  # any device will do
+
+    monkeypatch.setattr(Contender, "_process", process)
+    project.timed(a=100)
+    done = perfsuite("ab", "--base", "main", *options)
+    assert (done.exit_code, "No GPU was found" in done.stdout) == (status, True)
 
 
 @pytest.mark.parametrize("slow", [1, 11, 16])
