@@ -11,7 +11,7 @@ import math
 import random
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import UTC, datetime, timedelta
 from statistics import fmean, stdev
 
@@ -21,7 +21,7 @@ from benchmarks.recorded_rounds import FOLDER, load
 from perfsuite.core.gate import Case
 from perfsuite.core.history import History, Trend, history_of
 from perfsuite.core.history_log import Log, Stamp
-from perfsuite.core.records import Record
+from perfsuite.core.records import Record, Round
 from perfsuite.core.runs import Run
 from perfsuite.core.verdicts import Judgement
 
@@ -31,6 +31,7 @@ Plant = Callable[[int], float]
 FIRST_NIGHT = datetime(2026, 1, 1, 3, tzinfo=UTC)
 ROUNDS = 5  # the fewest that a run takes
 LEAST_CARD_SPREAD = 0.005
+FEWEST_RUNS = 3  # to show how processes differ
 RUNNERS: dict[str, Callable[[int, random.Random], int]] = {
     "One card": lambda night, draw: 0,
     "Another card every 25 nights": lambda night, draw: night // 25,
@@ -58,21 +59,40 @@ class Noise:
         )
         for night in range(count):
             source, card = draw.choice(self.runs), RUNNERS[runner](night, draw)
-            cases = []
+            records = []
             for name in self.names:
                 scale = plant(night) * math.exp(offsets[card][name])
                 drawn = draw.sample(source[name].rounds, ROUNDS)
-                rounds = tuple(replace(one, time_us=one.time_us * scale) for one in drawn)
-                record = replace(source[name], card=f"card{card}", rounds=rounds)
-                cases.append(Case(record, Judgement("new"), "passed"))
-            started = (FIRST_NIGHT + timedelta(days=night)).isoformat()
-            yield Run(tuple(cases), started=started, commit=f"{night:07}".ljust(40, "0"))
+                records.append(replace(_scaled(source[name], drawn, scale), card=f"card{card}"))
+            yield _run(night, records)
 
     def history(self, count: int, runner: str, plant: Plant, seed: int) -> History:
-        log = Log()
-        for run in self.nights(count, runner, plant, seed):
-            log.add(Stamp(datetime.fromisoformat(run.started), "", run.commit, False), run)
-        return history_of(log)
+        return _history(self.nights(count, runner, plant, seed))
+
+    def as_recorded(self, plant: Plant) -> History:
+        """Take the runs once each, in their own order, with nothing drawn or made up."""
+        return _history(
+            _run(night, [_scaled(one, one.rounds, plant(night)) for one in run.values()])
+            for night, run in enumerate(self.runs)
+        )
+
+
+def _scaled(record: Record, rounds: Sequence[Round], scale: float) -> Record:
+    return replace(
+        record, rounds=tuple(replace(one, time_us=one.time_us * scale) for one in rounds)
+    )
+
+
+def _run(night: int, records: Sequence[Record]) -> Run:
+    cases = tuple(Case(record, Judgement("new"), "passed") for record in records)
+    return Run(cases, started=(FIRST_NIGHT + timedelta(days=night)).isoformat())
+
+
+def _history(runs: Iterable[Run]) -> History:
+    log = Log()
+    for run in runs:
+        log.add(Stamp(datetime.fromisoformat(run.started), "", None, False), run)
+    return history_of(log)
 
 
 def _card_spread(name: str, cards: Sequence[Sequence[Cases]]) -> float:
@@ -113,7 +133,13 @@ def has_creep(trend: Trend) -> bool:
 def main(histories: int) -> None:
     for model in sorted(path.name for path in FOLDER.iterdir()):
         noise = Noise(model)
-        print(f"\n{model}: {len(noise.runs)} runs of {len(noise.names)} cases\n")
+        print(f"\n{model}: {len(noise.runs)} runs of {len(noise.names)} cases on one card")
+        if len(noise.runs) < FEWEST_RUNS:
+            continue
+        middle = len(noise.runs) // 2
+        flagged = sum(bool(trend.changes) for trend in noise.as_recorded(unchanged).trends)
+        caught = sum(has_step(one, middle) for one in noise.as_recorded(step(middle)).trends)
+        print(f"As recorded, {flagged} are flagged. With a 3% step halfway, {caught} have it.\n")
         print("| Runners | Flagged, 60 unchanged nights | 365 | 3% step | on its night | Creep |")
         print("|---|---|---|---|---|---|")
         for runner in RUNNERS:

@@ -48,7 +48,8 @@ def noise(differences: Floats, tolerance: float) -> float:
     sizes = np.abs(differences) / np.sqrt(2)
     if len(sizes):
         typical = np.quantile(sizes, 0.75, method="lower") / 1.15
-        sizes = sizes[sizes <= _STRAY * max(typical, tolerance / 20)]
+        # A case may hop between two close levels, so all that the tolerance allows is noise.
+        sizes = sizes[sizes <= max(_STRAY * typical, tolerance / np.sqrt(2))]
     # A few nights can agree by luck, so they start from the noise that the tolerance allows for.
     squares = sizes @ sizes + _PRIOR_NIGHTS * (tolerance / 4) ** 2
     return max(float(np.sqrt(squares / (len(sizes) + _PRIOR_NIGHTS))), tolerance / 20)
