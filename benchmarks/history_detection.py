@@ -131,6 +131,7 @@ def has_creep(trend: Trend) -> bool:
 
 
 def main(histories: int) -> None:
+    seeds = range(1000, 1000 + histories)  # none that the detection was tuned on
     for model in sorted(path.name for path in FOLDER.iterdir()):
         noise = Noise(model)
         print(f"\n{model}: {len(noise.runs)} runs of {len(noise.names)} cases on one card")
@@ -145,7 +146,7 @@ def main(histories: int) -> None:
         for runner in RUNNERS:
 
             def trends(count: int, plant: Plant, noise=noise, runner=runner) -> list[Trend]:
-                made = (noise.history(count, runner, plant, seed) for seed in range(histories))
+                made = (noise.history(count, runner, plant, seed) for seed in seeds)
                 return [trend for history in made for trend in history.trends]
 
             quiet = [trends(count, unchanged) for count in (60, 365)]

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import click
 
+from perfsuite.cli.compare import _without_garbage_collection
 from perfsuite.cli.console import check_output, format_option, output_option, plain_errors, show
 from perfsuite.core.errors import InputError
 from perfsuite.core.units import parse_tolerance
@@ -38,7 +39,7 @@ def history(
     from perfsuite.core.history import history_of
     from perfsuite.report.history import render_history
 
-    with plain_errors():
+    with plain_errors(), _without_garbage_collection():
         allowed = None if tolerance is None else parse_tolerance(tolerance)
         check_output(output, json_files(folder))
         _check_outside(output, folder)

@@ -23,6 +23,7 @@ _SHORTEST_RAMP = 5
 _MOST_MOVES = 40
 _STRAY = 4  # standard deviations
 _PRIOR_NIGHTS = 4
+_FEW_CARDS = 12
 
 
 class Move(NamedTuple):
@@ -108,7 +109,9 @@ class _Problem:
             return noise(repeats, tolerance), 10.0
         whole = noise(rises[np.diff(self._cards) != 0], tolerance)
         within = min(noise(repeats, tolerance), whole)
-        return within, max(whole**2 - within**2, within**2 / 4) ** 0.5
+        # The spread of a few cards may be low by luck, so it is widened as Student's t would be.
+        doubt = 1 + (_FEW_CARDS / (card_count - 1)) ** 2
+        return within, (max(whole**2 - within**2, within**2 / 4) * doubt) ** 0.5
 
     def _by_card(self, rows: Floats, weights: Floats) -> Floats:
         sums = np.add.reduceat(rows[..., self._order], self._firsts, axis=-1)
