@@ -32,9 +32,15 @@ class Card:
         reference = LEAST_SHARES.get(REFERENCE_CARD, {})
         return own.get(case, max(CAUTION * reference.get(case, 0), LEAST_OF_ALL))
 
-    def bound(self, measured, *, elsewhere):
-        """The tight bound on a card that the project has measured, and else the cautious one."""
-        return measured if self.measured else elsewhere
+    def bound(self, measured=None, *, h200=None, elsewhere):
+        """A tight bound where the project has measured the effect, and else the cautious one.
+
+        `measured` holds on the H100 and, unless `h200` is given, on the H200. Its faster memory
+        helps the twins that wait for memory, so there several effects are smaller.
+        """
+        tight = {REFERENCE_CARD: measured, "NVIDIA H200": measured if h200 is None else h200}
+        own = tight.get(self._device.name)
+        return elsewhere if own is None else own
 
     def fit(self, count, bytes_each):
         """Halve `count` until that many items take at most half of the card's memory."""

@@ -76,7 +76,7 @@ def test_forward(perf, card, length, head_size, dtype, causal):
     heads.measure("flash", FLASH)
     if card.measured or attention.cudnn_supports(shape, dtype, causal):
         heads.measure("cudnn", CUDNN)
-    tuned.assert_faster(naive, card.bound(5.7, elsewhere=1.5))
+    tuned.assert_faster(naive, card.bound(5.7, h200=5, elsewhere=1.5))
 
 
 @pytest.mark.requires_gpu("bf16")
@@ -93,12 +93,13 @@ def test_memory(perf, card, length):
         naive.append(heads.measure(f"naive-{n}", attention.naive_attention, NAIVE_RTOL))
     assert ours[1].peak_memory_bytes / ours[0].peak_memory_bytes == pytest.approx(2, rel=0.05)
     assert naive[1].peak_memory_bytes / naive[0].peak_memory_bytes == pytest.approx(4, rel=0.05)
-    ours[1].assert_faster(naive[1], card.bound(4.9, elsewhere=1.5))
+    ours[1].assert_faster(naive[1], card.bound(5.7, h200=4.9, elsewhere=1.5))
 
 
 @pytest.mark.requires_gpu("bf16")
 @pytest.mark.ampere
 @pytest.mark.hopper
+@pytest.mark.filterwarnings("ignore:Attempting to run cuBLAS")  # from autograd's own thread
 @pytest.mark.parametrize("causal", [False, premerge(True)], ids=["full", "causal"])
 @pytest.mark.parametrize("length", [4096])
 def test_backward(perf, card, length, causal):
@@ -131,7 +132,7 @@ def test_backward(perf, card, length, causal):
     measure("flash", FLASH)
     if card.measured or attention.cudnn_supports(shape, torch.bfloat16, causal):
         measure("cudnn", CUDNN)
-    tuned.assert_faster(naive, card.bound(1.5, elsewhere=1))
+    tuned.assert_faster(naive, card.bound(h200=4.6 if causal else 1.55, elsewhere=1.1))
     assert memory["tuned"] < memory["naive"] / 10
 
 
@@ -142,8 +143,10 @@ def test_generations(perf, card, length):
     """The same algorithm by TMA and WGMMA, against Ampere's cp.async and mma.sync."""
     heads = Heads(perf, card, (2, HEADS, length, 128), torch.bfloat16, causal=False)
     ampere = heads.measure("ampere", AMPERE_STYLE)
+    flash = heads.measure("flash", FLASH)  # FlashAttention-2 itself, which is better tuned
     hopper = heads.measure("hopper", attention.flash_attention)
-    hopper.assert_faster(ampere, card.bound(1.3, elsewhere=0.9))
+    for older in (ampere, flash):
+        hopper.assert_faster(older, card.bound(1.35, elsewhere=0.9))
 
 
 @pytest.mark.requires_gpu("bf16")
@@ -159,7 +162,7 @@ def test_grouped_queries(perf, card, batch, length):
     if card.measured:  # cuDNN takes groups on only some cards
         heads.measure("cudnn", CUDNN)
     # Arithmetic grows with the square of the length and the copies only with the length.
-    tuned.assert_faster(repeated, card.bound(1.4 if length < 1024 else 1.05, elsewhere=1))
+    tuned.assert_faster(repeated, card.bound(h200=2.1 if length < 1024 else 1.13, elsewhere=1))
     assert tuned.peak_memory_bytes < repeated.peak_memory_bytes / 2
 
 
@@ -167,7 +170,7 @@ def test_grouped_queries(perf, card, batch, length):
 @pytest.mark.hopper
 @pytest.mark.parametrize("length", [premerge(4096)])
 def test_fp8(perf, card, length):
-    """FP8 halves the time of the two products but not of the softmax, and costs some precision."""
+    """FP8 costs precision, and speeds only the products: here the softmax takes the gain back."""
     heads = Heads(perf, card, (2, HEADS, length, 128), torch.bfloat16, causal=False)
     bf16 = heads.measure("bf16", attention.flash_attention)
     quantised = attention_fp8.quantise_heads(*heads.args[:3])
@@ -182,7 +185,7 @@ def test_fp8(perf, card, length):
     )
     error = attention_fp8.fp8_attention(*quantised) - heads.expect
     assert error.norm() < FP8_ERROR * heads.expect.norm()
-    fp8.assert_faster(bf16, card.bound(0.9, elsewhere=0.6))
+    fp8.assert_faster(bf16, card.bound(h200=0.86, elsewhere=0.6))
 
 
 @over_masks

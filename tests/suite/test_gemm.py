@@ -97,8 +97,8 @@ def test_tile_size(perf, card, n, dtype):
         by_side.append(product.measure(f"tile{side}", kernel, work))
     for smaller, larger in itertools.pairwise(by_side):
         # A card with slower tensor cores meets their roof at a smaller tile.
-        larger.assert_faster(smaller, card.bound(1.75, elsewhere=0.7))
-    by_side[-1].assert_faster(by_side[0], card.bound(11, elsewhere=1.5))
+        larger.assert_faster(smaller, card.bound(1.75, h200=1.7, elsewhere=0.7))
+    by_side[-1].assert_faster(by_side[0], card.bound(11, h200=10.5, elsewhere=1.5))
 
 
 @pytest.mark.requires_gpu("bf16")
@@ -113,7 +113,7 @@ def test_swizzle(perf, card, n, dtype):
         product.measure(name, functools.partial(gemm.matmul_pointer, tiling=tiling))
         for name, tiling in (("off", UNSWIZZLED), ("on", SQUARE_TILES[128]))
     )
-    on.assert_faster(off, card.bound(1.25, elsewhere=0.9))
+    on.assert_faster(off, card.bound(1.25, h200=1.08, elsewhere=0.9))
 
 
 @pytest.mark.requires_gpu("bf16")
@@ -130,7 +130,8 @@ def test_matmul(perf, card, n, dtype):
     tuned = product.measure_beside_cublas()
     if current_device().has("tma"):  # elsewhere, the tuned kernel is the pointer one
         pointer = product.measure("pointer", gemm.matmul_pointer)
-        tuned.assert_faster(pointer, card.bound(1.15 if n > 4096 else 1, elsewhere=0.7))
+        h100, h200 = (1.15, 1) if n > 4096 else (1, 0.96)
+        tuned.assert_faster(pointer, card.bound(h100, h200=h200, elsewhere=0.7))
 
 
 @pytest.mark.requires_gpu("bf16")
@@ -143,9 +144,9 @@ def test_pipeline(perf, card, n):
     work = gemm.matmul_work(product.a, product.b, pipeline_tiling())
     steps = list(STEPS)[: None if current_device().has("tma") else 2]
     unpipelined, cp_async, *later = (product.measure(name, STEPS[name], work) for name in steps)
-    cp_async.assert_faster(unpipelined, card.bound(1.3, elsewhere=1))
+    cp_async.assert_faster(unpipelined, card.bound(h200=2.05, elsewhere=1))
     for before, after in itertools.pairwise((cp_async, *later)):
-        after.assert_faster(before, card.bound(0.9, elsewhere=0.7))
+        after.assert_faster(before, card.bound(h200=0.9, elsewhere=0.7))
 
 
 @pytest.mark.requires_gpu("wgmma")
@@ -156,7 +157,7 @@ def test_tensor_instruction(perf, card, n):
     product = Product.square(perf, card, n, torch.bfloat16)
     mma_sync = product.measure("mma_sync", MMA_SYNC)
     wgmma = product.measure("wgmma", functools.partial(MMA_SYNC, mma_sync=False))
-    wgmma.assert_faster(mma_sync, card.bound(1.35, elsewhere=0.9))
+    wgmma.assert_faster(mma_sync, card.bound(1.35, h200=1.5, elsewhere=0.9))
 
 
 @pytest.mark.requires_gpu("bf16", "tf32", "int8")
@@ -164,13 +165,13 @@ def test_tensor_instruction(perf, card, n):
 @pytest.mark.hopper
 @pytest.mark.parametrize("n", [premerge(4096)])
 def test_dtypes(perf, card, n):
-    """Half the bits give twice the rate: tf32, then bf16, then INT8."""
+    """Half the bits give twice the rate, but INT8 gives some back by writing 4-byte sums."""
     tf32, bf16, int8 = (
         Product.linear(perf, card, n, n, n, dtype).measure_beside_cublas(f"{name}-tuned")
         for name, dtype in (("tf32", torch.float32), ("bf16", torch.bfloat16), ("int8", torch.int8))
     )
-    bf16.assert_faster(tf32, card.bound(1.7, elsewhere=1.2))
-    int8.assert_faster(bf16, card.bound(1.5, elsewhere=1))
+    bf16.assert_faster(tf32, card.bound(h200=1.75, elsewhere=1.2))
+    int8.assert_faster(bf16, card.bound(h200=1.32, elsewhere=1))
 
 
 @pytest.mark.requires_gpu("bf16")

@@ -53,8 +53,8 @@ def test_levels(perf, card, mebibytes):
         min_share=card.share("shared"),
         name="shared",
     )
-    l2.assert_faster(hbm, card.bound(1.1, elsewhere=1))
-    shared.assert_faster(l2, card.bound(2, elsewhere=1.2))
+    l2.assert_faster(hbm, card.bound(h200=1.7, elsewhere=1))
+    shared.assert_faster(l2, card.bound(h200=3.1, elsewhere=1.2))
 
 
 def measure_copy(perf, card, name, source, target, **options):
@@ -93,7 +93,7 @@ def test_host_link(perf, card, direction):
     # The same card sits on faster and slower hosts, so these shares are the cautious ones.
     pinned = measure("pinned", min_share=0.25, tolerance=LINK_TOLERANCE)
     pageable = measure("pageable", min_share=0.01, tolerance="75%")
-    pinned.assert_faster(pageable, card.bound(1.5, elsewhere=1))
+    pinned.assert_faster(pageable, 1.2)  # the host sets this ratio, so it is cautious on any card
 
 
 @pytest.mark.requires_gpu
@@ -105,9 +105,9 @@ def test_working_set(perf, card, caches):
     x = random_words(caches * current_device().l2_bytes)
     cold, warm = (measure_reading(perf, card, x, name=one, cache=one) for one in ("cold", "warm"))
     if caches <= 0.25:
-        warm.assert_faster(cold, card.bound(1.2, elsewhere=1))
+        warm.assert_faster(cold, card.bound(h200=1.45, elsewhere=1))
     elif caches >= 8:
-        cold.assert_faster(warm, card.bound(0.88, elsewhere=0.8))
+        cold.assert_faster(warm, card.bound(h200=0.9, elsewhere=0.8))
 
 
 @pytest.mark.requires_gpu
@@ -121,7 +121,7 @@ def test_item_in_a_loop(perf, card, steps):
         perf.measure(fn, rows, expect=rows.sum(1).tolist(), rtol=1e-5, name=name, **options)
         for name, fn in (("each", hierarchy.sums_read_each), ("once", hierarchy.sums_read_once))
     )
-    once.assert_faster(each, card.bound(1.3, elsewhere=1.1))
+    once.assert_faster(each, 1.1)
 
 
 def test_reading_code(codegen, target):

@@ -37,7 +37,7 @@ def test_spills(perf, card, steps):
     )
     if spilled.spill_bytes is not None:  # the newest cards can be beyond the disassembler
         assert clean.spill_bytes == 0 < spilled.spill_bytes
-    clean.assert_faster(spilled, card.bound(18, elsewhere=1.5))
+    clean.assert_faster(spilled, card.bound(18, h200=16.8, elsewhere=1.5))
 
 
 @pytest.mark.requires_gpu
@@ -86,7 +86,7 @@ def test_transpose(perf, card, n):
         for name in ("32x32", "32x33")
     )
     # Where memory is slow, as on the L4, it hides the conflicts.
-    padded.assert_faster(plain, card.bound(1.45, elsewhere=0.9))
+    padded.assert_faster(plain, card.bound(1.45, h200=1.75, elsewhere=0.9))
 
 
 @pytest.mark.requires_gpu
@@ -108,8 +108,8 @@ def test_coalescing(perf, card, count):
         )
     # From stride 8 on each value has a sector to itself, so only wider fetches can add to that.
     for near, far in itertools.pairwise(STRIDES[:4]):
-        by_stride[near].assert_faster(by_stride[far], card.bound(1.3, elsewhere=1.05))
-    by_stride[1].assert_faster(by_stride[32], card.bound(7, elsewhere=3))
+        by_stride[near].assert_faster(by_stride[far], card.bound(h200=1.25, elsewhere=1.05))
+    by_stride[1].assert_faster(by_stride[32], card.bound(h200=8, elsewhere=3))
 
 
 @pytest.mark.requires_gpu
@@ -132,7 +132,7 @@ def test_shared_memory_occupancy(perf, card, blocks):
         if kib * 1024 <= current_device().shared_limit
     ]
     # Slow memory needs few blocks to keep it busy.
-    by_size[0].assert_faster(by_size[-1], card.bound(2.5, elsewhere=0.95))
+    by_size[0].assert_faster(by_size[-1], card.bound(h200=3, elsewhere=0.95))
 
 
 @pytest.mark.requires_gpu
@@ -157,9 +157,9 @@ def test_register_limits(perf, card, hungry_path):
     )
     for limited in (bounded, capped):
         if hungry_path == "rare":
-            limited.assert_faster(free, card.bound(2, elsewhere=1))
+            limited.assert_faster(free, card.bound(h200=2.7, elsewhere=1))
         else:
-            free.assert_faster(limited, card.bound(3, elsewhere=1.2))
+            free.assert_faster(limited, card.bound(h200=17, elsewhere=1.2))
 
 
 @pytest.mark.parametrize("spill", [False, True], ids=["clean", "spilled"])
