@@ -1,15 +1,15 @@
 """False alarms and caught slowdowns, by replaying recorded rounds through the gate.
 
-python -m benchmarks.replay [FILE...]
+python -m benchmarks.replay
 
 One run stands as the baseline and another as the check, so whatever differs between two processes
 or cards is kept. Rounds are drawn with replacement, for as long as the gate asks for more. A
-slowdown is planted by scaling them. Name some files to tune on, and the others to report on.
+slowdown is planted by scaling them. Only runs that the rule was not tuned on are checked.
 """
 
+import functools
 import itertools
 import random
-import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -23,19 +23,22 @@ from perfsuite.core.verdicts import MOST_ROUNDS, ROUNDS_A_LOOK
 
 Cases = dict[str, Record]
 
-REPLAYS = 600
+TUNED_UNTIL = "20261225111200"  # the rule's constants were chosen on the runs before this time
+REPLAYS = 1200
 SHORTEST_US = 20
 # Each slowdown, and the tolerance that it is looked for with.
 PLANTED = [(0.01, 0.005), (0.02, 0.01), (0.03, 0.02), (0.05, 0.02)]
 RECORDING = gate.Policy(update=frozenset({"new"}))
 
 
-def pairs(paths: Sequence[Path], *, same_card: bool) -> list[tuple[Cases, Cases]]:
-    runs = {path: load(path) for path in paths}
+def pairs(device: Path, *, same_card: bool) -> list[tuple[Cases, Cases]]:
+    """Pair each held-out run with baselines. On its own card, those are held out too."""
+    runs = {path: load(path) for path in sorted(device.glob("*/*.jsonl"))}
+    held_out = [path for path in runs if path.stem >= TUNED_UNTIL]
     return [
         (runs[old], runs[new])
-        for old, new in itertools.permutations(paths, 2)
-        if old.parent.parent == new.parent.parent and (old.parent == new.parent) == same_card
+        for old, new in itertools.product(held_out if same_card else runs, held_out)
+        if old != new and (old.parent == new.parent) == same_card
     ]
 
 
@@ -76,19 +79,17 @@ def caught_share(runs: Iterator[list[gate.Case]]) -> float:
     return sum(case.judgement.verdict == "slower" for case in cases) / len(cases)
 
 
-def main(paths: Sequence[Path]) -> None:
-    same, other = (pairs(paths, same_card=same_card) for same_card in (True, False))
-    print(f"{len(paths)} runs on {len({path.parent for path in paths})} cards\n")
-    print("| Unchanged code | Pairs of runs | Strict runs that fail |\n|---|---|---|")
-    for label, chosen in (("The same card", same), ("Another card", other)):
-        if chosen:
-            print(f"| {label} | {len(chosen)} | {failing_share(replays(chosen, REPLAYS)):.1%} |")
-    print("\n| Slowdown | Tolerance | Cases caught | Unchanged runs that fail |\n|---|---|---|---|")
-    for slowdown, tolerance in PLANTED if same else ():
-        caught = caught_share(replays(same, REPLAYS // 10, slowdown, tolerance))
-        failing = failing_share(replays(same, REPLAYS, 0, tolerance))
-        print(f"| {slowdown:.0%} | {tolerance:.1%} | {caught:.1%} | {failing:.1%} |")
+def report(device: Path) -> None:
+    same, other = (pairs(device, same_card=same_card) for same_card in (True, False))
+    print(f"\n{device.name}: {len(same)} pairs of runs on one card, {len(other)} across cards")
+    print(f"Strict runs that fail on another card: {failing_share(replays(other, REPLAYS)):.1%}\n")
+    print("| Slowdown | Tolerance | Cases caught | Unchanged runs that fail |\n|---|---|---|---|")
+    failing = functools.cache(lambda tolerance: failing_share(replays(same, REPLAYS, 0, tolerance)))
+    for slowdown, tolerance in PLANTED:
+        caught = caught_share(replays(same, REPLAYS // 20, slowdown, tolerance))
+        print(f"| {slowdown:.0%} | {tolerance:.1%} | {caught:.1%} | {failing(tolerance):.1%} |")
 
 
 if __name__ == "__main__":
-    main([Path(name) for name in sys.argv[1:]] or sorted(FOLDER.rglob("*.jsonl")))
+    for folder in sorted(FOLDER.iterdir()):
+        report(folder)

@@ -52,20 +52,20 @@ def _quantile(degrees: float) -> float:
     return float(stdtrit(degrees, 1 - _LEVEL))
 
 
-def _trimmed(times: Sequence[float], one_in: int) -> tuple[list[float], float]:
-    """Return the middle logarithms, and the sum of squares with the others moved to their ends."""
+@functools.lru_cache(maxsize=16)  # one judgement asks about the same rounds many times
+def _trimmed(times: tuple[float, ...], one_in: int) -> tuple[float, int, float]:
+    """Return the middle logarithms' mean and count, and the winsorised sum of squares."""
     logs = sorted(map(math.log, times))
     trim = len(logs) // one_in
     kept = logs[trim : len(logs) - trim]
     winsorised = [kept[0]] * trim + kept + [kept[-1]] * trim
     centre = fmean(winsorised)
-    return kept, sum((value - centre) ** 2 for value in winsorised)
+    return fmean(kept), len(kept), sum((value - centre) ** 2 for value in winsorised)
 
 
 def estimate(times: Sequence[float]) -> Estimate:
-    kept, squares = _trimmed(times, _TRIM_ONE_IN)
-    degrees = len(kept) - 1
-    return Estimate(math.exp(fmean(kept)), squares / (len(kept) * max(degrees, 1)), degrees)
+    mean, kept, squares = _trimmed(tuple(times), _TRIM_ONE_IN)
+    return Estimate(math.exp(mean), squares / (kept * max(kept - 1, 1)), kept - 1)
 
 
 def ratio(numerator: Sequence[float], denominator: Sequence[float]) -> Estimate:
@@ -82,4 +82,5 @@ def ratio(numerator: Sequence[float], denominator: Sequence[float]) -> Estimate:
 
 def spread(times: Sequence[float]) -> float:
     """Return the standard deviation of one round, as a fraction of its time."""
-    return math.sqrt(_trimmed(times, _STRAY_ONE_IN)[1] / max(len(times) - 1, 1))
+    *_, squares = _trimmed(tuple(times), _STRAY_ONE_IN)
+    return math.sqrt(squares / max(len(times) - 1, 1))

@@ -1,18 +1,20 @@
-"""The rule, against the recorded noise of real cards. The draws are seeded."""
+"""The rule, against the recorded noise of real cards that it was not tuned on. Draws are seeded."""
 
 import pytest
 
 from benchmarks import replay
 from benchmarks.recorded_rounds import FOLDER
 
-RUNS = sorted(FOLDER.rglob("*.jsonl"))
+pytestmark = pytest.mark.parametrize("device", sorted(FOLDER.iterdir()), ids=lambda path: path.name)
 
 
 @pytest.mark.parametrize("same_card", [True, False])
-def test_unchanged_code_is_quiet(same_card):
-    runs = replay.replays(replay.pairs(RUNS, same_card=same_card), 100)
+def test_unchanged_code_is_quiet(device, same_card):
+    runs = replay.replays(replay.pairs(device, same_card=same_card), 100)
     assert replay.failing_share(runs) <= 0.01
 
 
-def test_three_percent_is_caught_in_nine_cases_of_ten():
-    assert replay.caught_share(replay.replays(replay.pairs(RUNS, same_card=True), 10, 0.03)) >= 0.9
+@pytest.mark.parametrize(("slowdown", "share"), [(0.03, 0.95), (0.05, 0.99)])
+def test_a_slowdown_is_caught(device, slowdown, share):
+    runs = replay.replays(replay.pairs(device, same_card=True), 30, slowdown)
+    assert replay.caught_share(runs) >= share
