@@ -36,6 +36,7 @@ def run(arguments: tuple[str, ...]) -> None:
       --perf-tolerance=2%    the slowdown to allow
       --perf-strict          also fail on new and inconclusive cases, or with no GPU
       --perf-json=FILE       write the run, for `perfsuite report`
+      --perf-html=FILE       write a report to open in a browser
     """
     import pytest  # here, so that the other commands start quickly
 

@@ -1,0 +1,16 @@
+"""Installs actionlint, and the shellcheck that it calls, from conda-forge into a folder."""
+
+import asyncio
+import sys
+
+import rattler
+
+
+async def install(folder: str) -> None:
+    machine = rattler.VirtualPackage.detect()
+    wanted = ["actionlint 1.7.*", "shellcheck"]
+    found = await rattler.solve(["conda-forge"], wanted, virtual_packages=machine)
+    await rattler.install(found, folder, show_progress=False)
+
+
+asyncio.run(install(sys.argv[1]))
