@@ -1,23 +1,24 @@
 """The `perfsuite` command."""
 
-import importlib
-import pkgutil
-
 import click
 
 import perfsuite
+from perfsuite.cli.ab import ab
+from perfsuite.cli.accept import accept
+from perfsuite.cli.bisect import bisect
+from perfsuite.cli.compare import compare
+from perfsuite.cli.counters import counters
+from perfsuite.cli.doctor import doctor
+from perfsuite.cli.history import history
+from perfsuite.cli.prune import prune
+from perfsuite.cli.report import report
+from perfsuite.cli.run import run
 
-# A command lives in the module of its name.
-_COMMANDS = [
-    command
-    for _, name, _ in pkgutil.iter_modules(__path__)
-    if isinstance(
-        command := getattr(importlib.import_module(f"{__name__}.{name}"), name, None), click.Command
-    )
-]
 
-
-@click.group(commands=_COMMANDS, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    commands=[run, report, compare, ab, bisect, history, counters, accept, prune, doctor],
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
 @click.version_option(perfsuite.__version__, prog_name="perfsuite")
 def main() -> None:
     """Performance regression tests for GPU kernels.

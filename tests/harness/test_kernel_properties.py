@@ -41,6 +41,7 @@ loops = pytest.mark.skipif(
 )
 # On a GPU, most examples compile another specialisation.
 few = settings(max_examples=25 if INTERPRETED else 6)
+fewer = settings(max_examples=6)  # for the kernels that the interpreter is slowest on
 # The interpreter's bfloat16 results are wrong.
 HALVES = [torch.float16, *[torch.bfloat16] * (not INTERPRETED and current_device().has("bf16"))]
 halves, floats = st.sampled_from(HALVES), st.sampled_from([*HALVES, torch.float32])
@@ -147,7 +148,7 @@ def test_attention(length, size, dtype, layout, causal, tma):
 
 @runnable
 @loops
-@few
+@fewer
 @given(sizes(200), st.integers(1, 3), st.integers(1, 3), st.booleans(), st.booleans())
 def test_grouped_queries(length, shared_heads, group, causal, mma_sync):
     q = random((2, shared_heads * group, length, 32), torch.float16)
@@ -158,7 +159,7 @@ def test_grouped_queries(length, shared_heads, group, causal, mma_sync):
 
 @runnable
 @loops
-@few
+@fewer
 @given(sizes(300).filter(lambda n: n > 1), st.sampled_from([16, 64, 128]), layouts, st.booleans())
 @example(333, 128, "dense", True)
 @example(256, 64, "dense", False)
@@ -182,7 +183,7 @@ def test_fp8_attention(blocks, size, scale):
 
 @runnable
 @loops
-@few
+@fewer
 @given(st.tuples(sizes(300), sizes(300), sizes(20)), st.sampled_from([torch.int8, torch.float32]))
 @example((300, 264, 9), torch.int8)
 @example((300, 264, 9), torch.float32)

@@ -170,7 +170,7 @@ def test_grouped_queries(perf, card, batch, length):
 @pytest.mark.hopper
 @pytest.mark.parametrize("length", [premerge(4096)])
 def test_fp8(perf, card, length):
-    """FP8 costs precision, and speeds only the products: here the softmax takes the gain back."""
+    """FP8 costs precision, and speeds only the products, not the softmax between them."""
     heads = Heads(perf, card, (2, HEADS, length, 128), torch.bfloat16, causal=False)
     bf16 = heads.measure("bf16", attention.flash_attention)
     quantised = attention_fp8.quantise_heads(*heads.args[:3])
