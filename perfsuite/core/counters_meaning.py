@@ -46,11 +46,11 @@ def _traffic(counters: Counters, work: Work | None, cache_bytes: int) -> Iterato
 
 
 def _why_more(counters: Counters, work: Work, moved: int) -> str:
+    def caught(asked: float) -> str:
+        return whole_percent(1 - (moved - work.bytes) / (asked - work.bytes))
+
     if work.l2_bytes > moved:
-        caught = whole_percent(1 - (moved - work.bytes) / (work.l2_bytes - work.bytes))
-        return (
-            f": the caches caught {caught} of the tiles' re-reads, and the rest went back to DRAM"
-        )
+        return f": the caches caught {caught(work.l2_bytes)} of the tiles' re-reads"
     if counters.kernels > 1:
         return (
             f": its {counters.kernels} kernels pass their results through memory, or read the "
@@ -60,6 +60,10 @@ def _why_more(counters: Counters, work: Work, moved: int) -> str:
         return ", which local memory can explain"
     if _scattered(counters):
         return ", which its scattered accesses can explain"
+    if (asked := counters.l2_bytes or 0) > moved * (1 + _NEAR):
+        return (
+            f": its SMs asked for {byte_size(asked)}, and L2 caught {caught(asked)} of the excess"
+        )
     return ": it reads data again after L2 has dropped it, or the Work leaves something out"
 
 

@@ -33,6 +33,8 @@ def working_ncu(folder: Path) -> Path:
     """Find Nsight Compute and try it, before any time is spent on tests."""
     program = ncu.find_ncu()
     trial = _profile_module(program, ["perfsuite.counters.trial"], folder / "trial")
+    if trial.interrupted:
+        raise KeyboardInterrupt
     if trial.trouble:
         raise InputError(trial.trouble)
     if not any(launch.readings for launch in trial.launches):
@@ -62,14 +64,19 @@ def count(program: Path, run: Run, arguments: Sequence[str], folder: Path) -> Co
             continue
         assert isinstance(record, Record)
         label, mishap = exchange.label_of(number), mishaps.get(id_of_test(case))
-        if label and by_label[label]:
-            cases[number] = _with_counters(case, record, by_label[label])
+        launches = by_label.get(label or "", [])
+        # A report that was cut short may end in the middle of a call that did run to its end.
+        cut = profile.interrupted or profile.trouble
+        if launches and not (cut and len(launches) < record.facts.kernel_launches):
+            cases[number] = _with_counters(case, record, launches)
         elif label and record.facts.kernels and not record.facts.kernel_launches:
             left_out[record.id] = "it only copies or fills, and Nsight Compute counts kernels"
+        elif not label and mishap and mishap.outcome == "skipped":
+            left_out[record.id] = mishap.reason
+        elif cut:
+            missed[record.id] = f"Nsight Compute {'failed' if profile.trouble else 'was stopped'}"
         elif label:
             missed[record.id] = "Nsight Compute reported none of its kernels"
-        elif mishap and mishap.outcome == "skipped":
-            left_out[record.id] = mishap.reason
         elif mishap:
             missed[record.id] = f"its test failed under Nsight Compute: {mishap.reason}"
         elif exchange.second_run.exists() and not second.errors:

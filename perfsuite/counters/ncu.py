@@ -70,6 +70,7 @@ class Profile(NamedTuple):
     launches: list[Launch]
     trouble: str | None  # what Nsight Compute complained of, and how to fix that
     last_words: str  # of the program
+    interrupted: bool
 
 
 def find_ncu() -> Path:
@@ -94,7 +95,10 @@ def profile(ncu: Path, command: Sequence[str], stem: Path, variables: Mapping[st
     """
     report, log = stem.with_suffix(".ncu-rep"), stem.with_suffix(".log")
     files = (f"--export={report}", f"--log-file={log}")
-    ran = _run([str(ncu), *_OPTIONS, *files, *command], variables)
+    try:
+        ran, interrupted = _run([str(ncu), *_OPTIONS, *files, *command], variables), False
+    except KeyboardInterrupt:  # it still writes the report of what it had counted
+        ran, interrupted = subprocess.CompletedProcess(command, 1, "", ""), True
     said = (log.read_text("utf-8", "replace") if log.exists() else "") + ran.stdout + ran.stderr
     launches = []
     if report.exists():
@@ -104,7 +108,7 @@ def profile(ncu: Path, command: Sequence[str], stem: Path, variables: Mapping[st
         launches = read_launches(read.stdout)
         said += read.stdout + read.stderr if read.returncode else ""
     last_words = (ran.stderr.strip() or ran.stdout.strip()).rpartition("\n")[2]
-    return Profile(launches, diagnose(said), last_words)
+    return Profile(launches, None if interrupted else diagnose(said), last_words, interrupted)
 
 
 def read_launches(text: str) -> list[Launch]:

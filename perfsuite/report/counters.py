@@ -10,6 +10,7 @@ from perfsuite.core.runs import Run
 from perfsuite.core.units import byte_size, figure, first_few
 from perfsuite.core.work import Work
 from perfsuite.report.lines import Line, joined
+from perfsuite.report.tables import aligned
 
 _HEADINGS = (
     *("case", "kernels", "compulsory", "re-read", "DRAM", "via L2", "L1 hit", "L2 hit"),
@@ -27,9 +28,7 @@ def counter_sections(run: Run) -> Iterator[list[Line]]:
     records = [record for record in timings if record.facts.counters]
     if not records:
         return
-    rows = [_HEADINGS, *map(_cells, records)]
-    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
-    yield [Line("  ".join((row[0].ljust(first), *map(str.rjust, row[1:], widths)))) for row in rows]
+    yield list(map(Line, aligned([_HEADINGS, *map(_cells, records)], left=("case",))))
     cache_bytes = max((device.l2_bytes for device in run.devices), default=0)
     yield [
         Line(text)

@@ -1,5 +1,7 @@
 """Reading Nsight Compute's output, adding it up, and saying what it means."""
 
+import csv
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -15,11 +17,14 @@ from perfsuite.core.counters_meaning import meaning
 from perfsuite.core.records import Facts, Kernel
 from perfsuite.core.verdicts import judge
 from perfsuite.counters.call import profile_call
+from perfsuite.counters.exchange import labels_in
 from perfsuite.counters.metrics import METRICS, add_up
 from perfsuite.counters.ncu import read_launches
 from perfsuite.timing.request import Request
 
 MIB = 2**20
+# Nsight Compute 2025.3's own output, from an H200 that other processes were using too.
+RECORDED = Path(__file__).with_name("ncu")
 OCCUPANCY = "sm__warps_active.avg.pct_of_peak_sustained_active"
 
 
@@ -86,6 +91,53 @@ def said(work=None, method=METHOD, kernels_timed=(), **counted):
     return " ".join(meaning(record(work=work, facts=facts, method=method), 50 * MIB))
 
 
+def recorded(name):
+    return read_launches((RECORDED / f"h200-{name}.csv").read_text())
+
+
+def explained(work, launches):
+    counters = add_up([launch.readings for launch in launches])
+    return meaning(record(work=work, facts=Facts(counters=counters)), 60 * MIB)
+
+
+def test_recorded_kernels_fall_to_their_own_calls():
+    """They are the first four cases of ncu/calls.py."""
+    calls = {}
+    for launch in recorded("calls"):
+        assert set(launch.readings) == set(METRICS)
+        calls.setdefault(*labels_in(launch.ranges), []).append(launch)
+    in_place, three, strided, backward = calls.values()
+    near = ["DRAM moved little or nothing beyond the compulsory bytes."]
+    assert explained(Work(bytes=512 * MIB), in_place) == near
+    assert explained(Work(bytes=768 * MIB), backward) == near
+    assert "2.87× the compulsory bytes: its 3" in explained(Work(bytes=512 * MIB), three)[0]
+    # It loads 4 bytes of each of 8 sectors for each sector that it stores: 64 bytes in 9.
+    assert "use 7.11 bytes of each" in explained(Work(bytes=64 * MIB), strided)[1]
+
+
+@pytest.mark.parametrize("name", ["calls", "unswizzled", "spill-and-padded-transpose"])
+def test_our_rates_agree_with_nsight_computes_own(name):
+    _units, *rows = csv.DictReader((RECORDED / f"h200-{name}.csv").read_text().splitlines())
+    for row, launch in zip(rows, recorded(name), strict=True):
+        ours = add_up([launch.readings])
+        theirs = (
+            float(row["l1tex__t_sector_hit_rate.pct"]) / 100,
+            float(row["lts__t_sector_hit_rate.pct"]) / 100,
+            float(row["smsp__sass_average_data_bytes_per_sector_mem_global.ratio"]),
+        )
+        rates = (ours.l1_hit_rate, ours.l2_hit_rate, ours.bytes_per_sector)
+        assert rates == pytest.approx(theirs, abs=0.015)
+
+
+def test_recorded_waste_is_named_and_stray_conflicts_are_not():
+    spill, transpose = recorded("spill-and-padded-transpose")
+    assert "went through local memory" in explained(Work(bytes=128 * MIB), [spill])[1]
+    assert add_up([transpose.readings]).bank_conflicts > 0
+    assert len(explained(Work(bytes=128 * MIB), [transpose])) == 1
+    (gemm,) = explained(Work(bytes=1536 * MIB), recorded("unswizzled"))
+    assert "42.7× the compulsory bytes: its SMs asked for 124 GiB, and L2 caught 49%" in gemm
+
+
 PLAIN, TILED = Work(bytes=200 * MIB), Work(bytes=200 * MIB, l2_bytes=2200 * MIB)
 
 
@@ -100,6 +152,12 @@ PLAIN, TILED = Work(bytes=200 * MIB), Work(bytes=200 * MIB, l2_bytes=2200 * MIB)
         (PLAIN, 600, {"bytes_per_sector": 4}, "scattered accesses can explain"),
         (PLAIN, 600, {"local_bytes": 900 * MIB}, "local memory can explain"),
         (PLAIN, 600, {}, "the Work leaves something out"),
+        (
+            PLAIN,
+            200,
+            {"bank_conflicts": 31, "shared_accesses": 32, "sm_cycles": 40},
+            "Bank conflicts are 97% of",
+        ),
         (PLAIN, 160, {}, "only 80% of the compulsory bytes: the rest fits in L2"),
         (PLAIN, 100, {}, "check the Work"),
         (PLAIN, 200, {"occupancy": 0.1, "occupancy_limit": 0.5}, "10% where 50% would fit"),

@@ -3,7 +3,9 @@
 import json
 import os
 import shlex
+import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -166,6 +168,35 @@ def test_a_profiler_that_fails_late_costs_no_times(project):
     assert (done.returncode, done.stderr.count("\n")) == (2, 1)
     assert "dcgmi profile --pause" in done.stderr
     assert list(counters_in("run.json").values()) == [None, None]
+
+
+def test_a_cancelled_job_keeps_the_calls_that_were_whole_and_leaves_no_process(project):
+    project("""
+def test_it(perf):
+    def stalls():
+        kernel(1)
+        if COUNTING:
+            with open("stalled", "w") as file:
+                print(os.getpid(), file=file)
+            __import__("time").sleep(60)
+        kernel(1)
+
+    perf.measure(kernel, 7, name="whole")
+    perf.measure(stalls, name="half")
+""")
+    command = [sys.executable, "-m", "perfsuite", "counters", ".", "-n0", "--perf-json=run.json"]
+    stalled = Path("stalled")
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        while process.poll() is None and not (stalled.exists() and stalled.read_text()):
+            time.sleep(0.05)
+        process.terminate()
+        output, _ = process.communicate(timeout=30)
+    assert process.returncode == 3
+    assert "No counters for test_it::test_it::half: Nsight Compute was stopped." in output
+    whole, half = counters_in("run.json").values()
+    assert (whole.dram_bytes, half) == (7 * 2**20, None)
+    status = Path("/proc", stalled.read_text().strip(), "status")
+    assert not status.exists() or "zombie" in status.read_text()
 
 
 def test_choosing_no_case_is_no_success(project):
