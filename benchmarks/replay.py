@@ -56,14 +56,18 @@ def measure(
 
 
 def replays(
-    chosen: Sequence[tuple[Cases, Cases]], count: int, slowdown: float = 0, tolerance: float = 0.02
+    chosen: Sequence[tuple[Cases, Cases]],
+    count: int,
+    slowdown: float = 0,
+    tolerance: float = 0.02,
+    recording: gate.Policy = RECORDING,
 ) -> Iterator[list[gate.Case]]:
-    """Yield whole strict runs."""
+    """Yield whole strict runs, against baselines whose rounds were taken under `recording`."""
     draw, policy = random.Random(0), gate.Policy(tolerance, strict=True)
     for old, new in itertools.islice(itertools.cycle(chosen), count):
         cases = []
         for name in sorted(old.keys() & new.keys()):
-            baseline = baseline_from(measure(old[name], 1, None, RECORDING, draw))
+            baseline = baseline_from(measure(old[name], 1, None, recording, draw))
             record = measure(new[name], 1 + slowdown, baseline, policy, draw)
             cases.append(gate.decide(record, baseline, policy))
         yield cases
@@ -82,9 +86,17 @@ def caught_share(runs: Iterator[list[gate.Case]]) -> float:
 def report(device: Path) -> None:
     same, other = (pairs(device, same_card=same_card) for same_card in (True, False))
     print(f"\n{device.name}: {len(same)} pairs of runs on one card, {len(other)} across cards")
-    print(f"Strict runs that fail on another card: {failing_share(replays(other, REPLAYS)):.1%}\n")
+    print(f"Strict runs that fail on another card: {failing_share(replays(other, REPLAYS)):.1%}")
+    accepted = failing_share(replays(same, REPLAYS, recording=gate.Policy()))
+    print(f"On the same card, with an ordinary run accepted as the baseline: {accepted:.1%}\n")
     print("| Slowdown | Tolerance | Cases caught | Unchanged runs that fail |\n|---|---|---|---|")
-    failing = functools.cache(lambda tolerance: failing_share(replays(same, REPLAYS, 0, tolerance)))
+
+    @functools.cache
+    def failing(tolerance: float) -> float:
+        # A tight tolerance takes every round, and fails too often to need many replays.
+        count = REPLAYS if tolerance >= 0.02 else REPLAYS // 10
+        return failing_share(replays(same, count, 0, tolerance))
+
     for slowdown, tolerance in PLANTED:
         caught = caught_share(replays(same, REPLAYS // 20, slowdown, tolerance))
         print(f"| {slowdown:.0%} | {tolerance:.1%} | {caught:.1%} | {failing(tolerance):.1%} |")

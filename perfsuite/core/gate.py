@@ -12,7 +12,7 @@ from perfsuite.core.baselines import Baseline, CodeBaseline
 from perfsuite.core.code_verdicts import judge_code
 from perfsuite.core.plain import Plain
 from perfsuite.core.records import CodeRecord, Record
-from perfsuite.core.tolerances import asked_for
+from perfsuite.core.tolerances import asked_for, for_noise
 from perfsuite.core.units import first_few
 from perfsuite.core.verdicts import ROUNDS_TO_CONFIRM, Judgement, UpdateKind, judge
 
@@ -21,6 +21,7 @@ BodyEnd = Literal["finished", "skipped", "raised"]
 
 # So a case with any noise to speak of is recorded at enough addresses to show all that it does.
 _ERRORS_IN_A_TOLERANCE = 24
+_SHARE_OF_TOLERANCE = 0.75  # what one side's interval may take, to leave room for the other's
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,17 @@ def needs_more_rounds(
     judgement = _judge(record, baseline, policy)
     if judgement.verdict == "invalid" or record.disturbance:
         return False
-    return not judgement.settled or (bool(policy.update) and not _fit_to_keep(record, policy))
+    if not judgement.settled or not _fit_to_compare(record, policy):
+        return True
+    return bool(policy.update) and not _fit_to_keep(record, policy)
+
+
+def _fit_to_compare(record: Record, policy: Policy) -> bool:
+    """Any run may later be the old side of a comparison, or be accepted as the baseline."""
+    times, tolerance = record.times_us, asked_for(record, policy.tolerance)
+    if for_noise(times) > tolerance:  # by its nature or by one stray round: more will tell
+        return len(times) >= statistics.STRAY_ONE_IN
+    return statistics.estimate(times).margin <= _SHARE_OF_TOLERANCE * tolerance
 
 
 def _fit_to_keep(record: Record, policy: Policy) -> bool:

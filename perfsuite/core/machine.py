@@ -9,8 +9,9 @@ from perfsuite.core.units import percent
 # A healthy card steps its clock within this range, and stays on a step for longer than a case
 # lasts, so more rounds would not average it out.
 _CLOCK_WANDER = 0.03
-# Arithmetic follows the clock and HBM does not. Halfway between them errs least for any kernel.
-_FOLLOWS_CLOCK = 0.5
+# Arithmetic follows the clock and HBM does not, so a kernel lies somewhere between. Each side errs
+# towards passing: a lower clock excuses more than a higher one demands.
+_FOLLOWS_DROP, _FOLLOWS_RISE = 0.7, 0.3
 _CPU_WANDER = 0.1
 # A shared CPU's speed swings by up to this much. A control must match a larger slowdown closely,
 # or with the host's wide tolerance a swing could excuse a real doubling.
@@ -32,7 +33,12 @@ def clock_effect(record: Record, seen: Observation) -> float:
     """Return the slowdown, or the gain, to expect from the clock's ordinary wandering."""
     clock = record.clock_mhz
     drop = seen.clock_mhz / clock - 1 if clock and seen.clock_mhz else 0
-    return drop * _FOLLOWS_CLOCK if abs(drop) <= _CLOCK_WANDER else 0
+    if abs(drop) > _CLOCK_WANDER:
+        return 0
+    if drop > 0:
+        return drop * _FOLLOWS_DROP
+    off_chip = record.roofline is not None and record.roofline.term in ("hbm", "host")
+    return 0 if off_chip or record.method.timer == "host" else drop * _FOLLOWS_RISE
 
 
 def shifts(record: Record, seen: Observation, ratio: float) -> list[Shift]:

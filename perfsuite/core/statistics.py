@@ -14,7 +14,7 @@ from typing import NamedTuple
 _LEVEL = 0.0005
 _TRIM_ONE_IN = 8
 # Some kernels take one of two times, by their addresses. The rarer must still show in the spread.
-_STRAY_ONE_IN = 20
+STRAY_ONE_IN = 20
 
 
 class Estimate(NamedTuple):
@@ -82,5 +82,5 @@ def ratio(numerator: Sequence[float], denominator: Sequence[float]) -> Estimate:
 
 def spread(times: Sequence[float]) -> float:
     """Return the standard deviation of one round, as a fraction of its time."""
-    *_, squares = _trimmed(tuple(times), _STRAY_ONE_IN)
+    *_, squares = _trimmed(tuple(times), STRAY_ONE_IN)
     return math.sqrt(squares / max(len(times) - 1, 1))

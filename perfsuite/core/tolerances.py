@@ -24,17 +24,18 @@ def asked_for(record: Record, of_run: float | None) -> float:
 
 def blunted(tolerance: float, rounds_us: Sequence[float]) -> bool:
     """Tell whether a baseline of these rounds widens the tolerance by so much that it is news."""
-    return _for_noise(rounds_us) > _BLUNT * tolerance
+    return for_noise(rounds_us) > _BLUNT * tolerance
 
 
-def _for_noise(rounds_us: Sequence[float]) -> float:
+def for_noise(rounds_us: Sequence[float]) -> float:
+    """Return the least tolerance that a baseline of these rounds would have."""
     return min(statistics.spread(rounds_us) * _SPREADS, WIDEST_FOR_NOISE)
 
 
 def widened(tolerance: float, record: Record, baseline: Baseline) -> float:
     """Allow for the baseline's own noise, and for this card's clock or its being unknown."""
     observations = baseline.observations_for(record.card)
-    noise = max(_for_noise(seen.rounds_us) for seen in observations)
+    noise = max(for_noise(seen.rounds_us) for seen in observations)
     if record.card in baseline.cards:
         return max(tolerance + machine.clock_effect(record, observations[0]), tolerance / 2, noise)
     times = [statistics.estimate(seen.rounds_us).value for seen in observations]

@@ -120,8 +120,11 @@ class Arguments:
         for tensor, gradient in self._gradients:
             tensor.grad = gradient
 
-    def move(self, last_result: object = None) -> None:
-        """Go to new addresses. Holding `last_result` makes the call's own outputs move too."""
+    def move(self, last_result: object = None, workspace_bytes: int = 0) -> None:
+        """Go to new addresses, leaving room for the call's workspace.
+
+        Holding `last_result` makes the call's own outputs move too.
+        """
         movable = [allocation for allocation in self._allocations if allocation.movable]
         if not movable:
             return
@@ -133,10 +136,10 @@ class Arguments:
         self._earlier_places.append(([allocation.live for allocation in movable], outputs))
         device = max(movable, key=lambda allocation: allocation.size).home.device
 
-        def fits(copies: int) -> bool:
-            return needed * max(copies, _SHARE_OF_ROOM) <= memory.room_bytes(device)
+        def fits(copies: int, beside: int = 0) -> bool:
+            return needed * max(copies, _SHARE_OF_ROOM) + beside <= memory.room_bytes(device)
 
-        while self._earlier_places and not fits(len(self._earlier_places)):
+        while self._earlier_places and not fits(len(self._earlier_places), workspace_bytes):
             self._earlier_places.popleft()
         if not fits(0):
             self.short_of_memory = True

@@ -126,21 +126,21 @@ def _time(call: Call, record: Record, survey: Survey, more: Callable[[Record], b
 
 
 def _add_rounds(call: Call, record: Record, pace: Pace, more: Callable[[Record], bool]) -> Record:
-    rounds = _rounds(call, record.method, pace)
+    rounds = _rounds(call, record.method, pace, record.facts.peak_memory_bytes or 0)
     while len(record.rounds) < MOST_ROUNDS and (not record.rounds or more(record)):
         taken = (next(rounds) for _ in range(ROUNDS_A_LOOK))
         record = replace(record, rounds=(*record.rounds, *taken))
     return record
 
 
-def _rounds(call: Call, method: Method, pace: Pace) -> Iterator[Round]:
+def _rounds(call: Call, method: Method, pace: Pace, peak_bytes: int) -> Iterator[Round]:
     evict = instruments.CacheEvictor() if pace.gpu_s else None
     timer = TIMERS[method.timer](call, method, pace, evict)
     retries = _RETRIES_WHEN_DISTURBED
     while True:
         if method.move:
             call.prepare()
-            call.arguments.move(call())
+            call.arguments.move(call(), peak_bytes)
         # One untimed call, so that the allocator and a warm cache are ready at these addresses.
         call.prepare()
         call()

@@ -9,6 +9,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from torch.multiprocessing.reductions import StorageWeakRef
 
 from perfsuite.core.errors import InputError
 from perfsuite.gpu.inputs import describe
@@ -205,3 +206,15 @@ def test_long_and_circular_arguments_get_short_distinct_descriptions():
     circle.append(circle)
     assert len(describe((circle,), {})) <= 240
     assert describe((circle, 1), {}) != describe((circle, 2), {})
+
+
+@pytest.mark.parametrize(("workspace", "held"), [(0, 30), (900, 10)])
+def test_earlier_places_leave_room_for_the_calls_workspace(monkeypatch, workspace, held):
+    monkeypatch.setattr("perfsuite.timing.memory.room_bytes", lambda device: 1000 * 4096)
+    x = torch.zeros(10 * 4096, dtype=torch.uint8)
+    arguments, places = Arguments((x,)), []
+    arguments.find_overwritten()
+    for _ in range(30):
+        places.append(StorageWeakRef(x.untyped_storage()))
+        arguments.move(None, workspace * 4096)
+    assert sum(not place.expired() for place in places[1:]) + 1 in (held, held + 1)

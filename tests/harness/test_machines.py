@@ -5,11 +5,13 @@ from types import SimpleNamespace
 import pynvml
 import pytest
 from made_up import baseline, record
+from msgspec.structs import replace
 
 from perfsuite.core import gate
+from perfsuite.core.baselines import baseline_from
 from perfsuite.core.causes import NO_CAUSE
 from perfsuite.core.devices import model_key
-from perfsuite.core.records import CardState, Facts, Kernel
+from perfsuite.core.records import CardState, Facts, Kernel, Round
 from perfsuite.core.roofline import Bound, roofline
 from perfsuite.core.verdicts import MOST_ROUNDS, judge
 from perfsuite.core.work import Work
@@ -31,15 +33,19 @@ def judged(time_us, now, old=None, **new):
     [
         (102.4, 2000, "slower"),
         (102.4, 1970, "same"),
-        (103.2, 1970, "slower"),
-        (101.6, 2000, "same"),
-        (101.6, 2030, "slower"),
+        (103.5, 1970, "slower"),
+        (101.8, 2000, "same"),
+        (101.8, 2030, "slower"),
         (100.5, 2050, "same"),
         (98.5, 2030, "same"),
     ],
 )
 def test_a_step_of_the_clock_moves_the_tolerance(time_us, clock_mhz, verdict):
     assert judged(time_us, state(clock_mhz)).verdict == verdict
+
+
+def test_a_higher_clock_asks_no_more_of_a_kernel_that_memory_binds():
+    assert judged(101.8, state(2030), roofline=Bound(90, "hbm")).verdict == "same"
 
 
 @pytest.mark.parametrize("control", ["compute", "memory"])
@@ -84,8 +90,29 @@ def test_a_changed_kernel_is_slower_on_a_slow_machine_too():
 def test_a_noisy_case_gets_more_rounds_before_it_becomes_a_baseline():
     update = gate.Policy(update=frozenset({"new"}))
     assert not gate.needs_more_rounds(record(noise=0.002), None, update)
-    assert not gate.needs_more_rounds(record(noise=0.01), None, gate.Policy())
-    assert gate.needs_more_rounds(record(noise=0.01), None, update)
+    assert not gate.needs_more_rounds(record(noise=0.005), None, gate.Policy())
+    assert gate.needs_more_rounds(record(noise=0.005), None, update)
+
+
+def taken(source, old=None):
+    """The rounds of `source` at which an ordinary run would stop."""
+    prefixes = (replace(source, rounds=source.rounds[:n]) for n in range(5, 41, 5))
+    return next(one for one in prefixes if not gate.needs_more_rounds(one, old, gate.Policy()))
+
+
+@pytest.mark.parametrize("noise", [0.002, 0.006, 0.01, 0.03])
+def test_an_ordinary_run_can_stand_as_the_old_side(noise):
+    for seed in range(20):
+        # A fast start is clear of its own baseline at the first look.
+        old = taken(record(99, noise=noise, rounds=40, seed=seed), baseline(noise=noise, rounds=40))
+        new = record(99, noise=noise, rounds=40, seed=100 + seed)
+        assert judge(new, baseline_from(old)).verdict == "same"
+
+
+def test_one_stray_round_does_not_blunt_a_later_comparison():
+    source = record(rounds=40)
+    strayed = replace(source, rounds=(Round(130), *source.rounds))
+    assert judge(record(104), baseline_from(taken(strayed))).verdict == "slower"
 
 
 def test_a_throttled_card_is_retried_and_then_given_up(simulated, monkeypatch):
