@@ -109,8 +109,9 @@ def test_swizzle(perf, card, n, dtype):
     """Tiles walked in bands share their inputs in L2. It shows once a matrix is far past L2."""
     n = card.fit(n, 8 * n * dtype.itemsize)
     product = Product.square(perf, card, n, dtype)
+    work = gemm.matmul_work(product.a, product.b, UNSWIZZLED)
     off, on = (
-        product.measure(name, functools.partial(gemm.matmul_pointer, tiling=tiling))
+        product.measure(name, functools.partial(gemm.matmul_pointer, tiling=tiling), work)
         for name, tiling in (("off", UNSWIZZLED), ("on", SQUARE_TILES[128]))
     )
     on.assert_faster(off, card.bound(1.25, h200=1.08, elsewhere=0.9))
