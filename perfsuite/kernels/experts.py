@@ -12,9 +12,12 @@ import triton.language as tl
 from torch import Tensor
 
 from perfsuite.core.work import Work
-from perfsuite.gpu.query import current_device
 from perfsuite.kernels import gemv
 from perfsuite.kernels.gemm import Tiling, store_tile
+
+# By the tokens that the average expert has.
+_LIGHT = Tiling(64, 128, 64, warps=4, stages=4)
+_HEAVY = Tiling(128, 128, 64, warps=8, stages=3)
 
 
 @triton.jit
@@ -48,10 +51,10 @@ def _grouped_gemm(  # type: ignore[no-untyped-def]
     store_tile(out_ptr, total, rows, columns, end, n)
 
 
-def grouped(x: Tensor, weights: Tensor, loads: Tensor, tiling: Tiling | None = None) -> Tensor:
+def grouped(x: Tensor, weights: Tensor, loads: Tensor) -> Tensor:
     """Multiply in one launch, whose grid has room for the worst way to share out the tokens."""
     experts, n, k = weights.shape
-    tile = tiling or _tiling(len(x) / experts)
+    tile = _LIGHT if len(x) <= _LIGHT.m * experts else _HEAVY
     if x.shape[1:] != (k,) or x.dtype != weights.dtype or loads.shape != (experts,) or k % tile.k:
         raise ValueError(
             f"The tokens and the experts must share a dtype and a depth that {tile.k} divides, "
@@ -65,13 +68,6 @@ def grouped(x: Tensor, weights: Tensor, loads: Tensor, tiling: Tiling | None = N
         num_warps=tile.warps, num_stages=tile.stages,
     )  # fmt: skip
     return out
-
-
-def _tiling(mean_load: float) -> Tiling:
-    if mean_load <= 32:
-        return Tiling(32, 128, 64, warps=4, stages=4)
-    # mma.sync holds its operands in registers, and spills on four warps.
-    return Tiling(128, 128, 64, warps=4 if current_device().has("wgmma") else 8, stages=3)
 
 
 def looped(

@@ -3,9 +3,8 @@
 // At the speed of HBM there is time for about five instructions a weight, so weights are widened
 // two at a time with masks and multiplies, and never converted. `four_bit.pack` sets the layout.
 
-constexpr int WARPS = 4;  // they share a panel of rows, and take its steps in turn
-constexpr int BLOCKS = 1;
-constexpr bool AHEAD = true;
+constexpr int WARPS = 8;   // they share a panel of rows, and take its steps in turn
+constexpr int BLOCKS = 4;  // for an SM: more warps hide the loads better than prefetching does
 constexpr int PANEL = 32;  // rows
 constexpr int PARTS = 4;   // the rows that one lane sees, 8 apart
 constexpr int TOKENS = 8;  // the columns of one mma.sync
@@ -149,17 +148,11 @@ __device__ void product(const uint4* x, const uint4* codes, const void* scales,
   const size_t first = size_t(blockIdx.x) * steps;
 
   float sums[PARTS / 2][4] = {};
-  Step<Format> now, next;
-  if (AHEAD && warp < steps) next.load(codes, scales, first + warp, lane);
 #pragma unroll 1
   for (int step = warp; step < steps; step += WARPS) {
-    if (AHEAD) {
-      now = next;
-      if (step + WARPS < steps) next.load(codes, scales, first + step + WARPS, lane);
-    } else {
-      now.load(codes, scales, first + step, lane);
-    }
-    now.add_to(sums, token + step * 16);
+    Step<Format> share;
+    share.load(codes, scales, first + step, lane);
+    share.add_to(sums, token + step * 16);
   }
 
   __shared__ float partial[WARPS][TOKENS][PANEL + 4];  // padded, so that no stores share a bank

@@ -12,7 +12,7 @@ from perfsuite.kernels.low_precision import E8M0_BIAS, FP4, INT4, INT4_BLOCK, MX
 
 _SOURCE = Path(__file__).with_suffix(".cu")
 # These repeat the constants of the source.
-_WARPS, _PANEL, _PARTS, _TOKENS = 4, 32, 4, 8
+_WARPS, _PANEL, _PARTS, _TOKENS = 8, 32, 4, 8
 _STEP = 128
 
 

@@ -9,12 +9,12 @@ import triton.language as tl
 from torch import Tensor
 
 from perfsuite.core.work import Work
+from perfsuite.gpu.query import current_device
 from perfsuite.kernels import gemm
 from perfsuite.kernels.gemm import Tiling
 
-ONE_TOKEN = Tiling(1, 4, 2048, warps=4, stages=1)
-FEW_TOKENS = Tiling(16, 32, 128, warps=2, stages=5)
-MANY_TOKENS = Tiling(128, 128, 64, warps=4, stages=3)
+_ROWS, _DEPTH = 4, 2048  # the weights that a GEMV's program reads at each step
+_FEW_TOKENS, _FEW_ROWS = 16, 8192
 
 
 @triton.jit
@@ -33,7 +33,7 @@ def _gemv(  # type: ignore[no-untyped-def]
     tl.store(out_ptr + rows, tl.sum(terms, 1), mask=rows < n)
 
 
-def gemv(x: Tensor, weights: Tensor, tile: Tiling = ONE_TOKEN) -> Tensor:
+def gemv(x: Tensor, weights: Tensor) -> Tensor:
     """Multiply one token, of [1, depth], on the CUDA cores: it is too little for a tensor core."""
     if weights.dim() != 2 or x.shape != (1, weights.shape[1]) or x.dtype != weights.dtype:
         raise ValueError(
@@ -41,18 +41,24 @@ def gemv(x: Tensor, weights: Tensor, tile: Tiling = ONE_TOKEN) -> Tensor:
         )
     n, k = weights.shape
     out = x.new_empty(1, n)
-    _gemv[(triton.cdiv(n, tile.n),)](
-        x.contiguous(), weights.contiguous(), out, n, k, tile.n, tile.k,
-        num_warps=tile.warps, num_stages=tile.stages,
-    )  # fmt: skip
+    _gemv[(triton.cdiv(n, _ROWS),)](
+        x.contiguous(), weights.contiguous(), out, n, k, _ROWS, _DEPTH, num_stages=1
+    )
     return out
 
 
 def linear(x: Tensor, weights: Tensor) -> Tensor:
-    """Return x @ weights.T by our best kernel for that many tokens, with no TMA."""
+    """Return x @ weights.T for up to a few hundred tokens, with no TMA."""
     if len(x) == 1:
         return gemv(x, weights)
-    return gemm.matmul_pointer(x, weights.T, FEW_TOKENS if len(x) <= 16 else MANY_TOKENS)
+    if len(x) > _FEW_TOKENS:
+        # mma.sync holds its operands in registers, and spills on four warps.
+        tile = Tiling(64, 64, 128, warps=4 if current_device().has("wgmma") else 8, stages=4)
+    elif len(weights) > _FEW_ROWS:
+        tile = Tiling(_FEW_TOKENS, 64, 256, warps=4, stages=3)
+    else:  # narrow tiles reach more SMs, and deep ones keep enough bytes in flight
+        tile = Tiling(_FEW_TOKENS, 32, 512, warps=4, stages=3)
+    return gemm.matmul_pointer(x, weights.T, tile)
 
 
 def token_by_token(x: Tensor, weights: Tensor) -> list[Tensor]:

@@ -10,6 +10,8 @@ import triton.language as tl
 from torch import Tensor
 
 from perfsuite.core.work import Work
+from perfsuite.gpu.query import current_device
+from perfsuite.kernels.gemm import LARGE_SHARED_BYTES
 from perfsuite.kernels.low_precision import to_fp8
 
 
@@ -21,19 +23,13 @@ class Cache(NamedTuple):
     scales: Tensor  # float32: one for the keys, and one for the values
 
 
-class Walk(NamedTuple):
-    """How programs go through a sequence."""
-
-    chunk: int  # tokens a program
+class _Walk(NamedTuple):
     tile: int  # tokens a step
     warps: int
-    stages: int
-    pairs: bool = False
+    stages: int = 5  # looking up the pages takes its share, which leaves two tiles in flight
 
 
-WIDE_WALK = Walk(512, 64, warps=4, stages=3)
-FP8_WALK = Walk(512, 32, warps=1, stages=3, pairs=True)
-_CHUNKS_A_STEP = 16
+_MOST_CHUNKS_A_STEP = 128
 
 
 @triton.jit
@@ -46,7 +42,7 @@ def _attend_to_chunk(  # type: ignore[no-untyped-def]
     q_ptr, keys_ptr, values_ptr, table_ptr, lengths_ptr, scales_ptr, means_ptr, masses_ptr,
     scale, chunk, chunks, most_pages,
     HEADS: tl.constexpr, GROUP: tl.constexpr, ROWS: tl.constexpr, SIZE: tl.constexpr,
-    PAGE: tl.constexpr, TILE: tl.constexpr, PAIRS: tl.constexpr,
+    PAGE: tl.constexpr, TILE: tl.constexpr, FP8: tl.constexpr,
 ):  # fmt: skip
     # One program serves all the query heads that share a key head, which is then read once.
     head, sequence, part = tl.program_id(0) % HEADS, tl.program_id(0) // HEADS, tl.program_id(1)
@@ -56,7 +52,7 @@ def _attend_to_chunk(  # type: ignore[no-untyped-def]
     rows, columns = tl.arange(0, ROWS), tl.arange(0, SIZE)[None, :]
     queries, real = tl.program_id(0) * GROUP + rows, rows < GROUP
     q = tl.load(q_ptr + queries[:, None] * SIZE + columns, mask=real[:, None], other=0.0)
-    if keys_ptr.dtype.element_ty.is_fp8():
+    if FP8:
         q = q.to(tl.float16)  # the hardware widens FP8 to this, and not to bfloat16
     scale *= tl.load(scales_ptr)
     top = tl.full((ROWS,), -float("inf"), tl.float32)
@@ -76,10 +72,10 @@ def _attend_to_chunk(  # type: ignore[no-untyped-def]
             pages = tl.load(table_ptr + tokens // PAGE, mask=inside, other=0).to(tl.int64)
             starts = ((pages * HEADS + head) * PAGE + tokens % PAGE)[:, None] * SIZE
         keys = tl.load(keys_ptr + starts + columns, mask=inside[:, None], other=0.0)
-        if PAIRS:
-            pair_ptrs = (values_ptr + starts).to(tl.pointer_type(tl.int16)) + tl.arange(
-                0, SIZE // 2
-            )[None, :]
+        if FP8:
+            # ldmatrix transposes only 16-bit values, so these travel in pairs and part late.
+            row_ptrs = (values_ptr + starts).to(tl.pointer_type(tl.int16))
+            pair_ptrs = row_ptrs + tl.arange(0, SIZE // 2)[None, :]
             pairs = tl.load(pair_ptrs, mask=inside[:, None], other=0)
         else:
             values = tl.load(values_ptr + starts + columns, mask=inside[:, None], other=0.0)
@@ -87,13 +83,13 @@ def _attend_to_chunk(  # type: ignore[no-untyped-def]
         higher = tl.maximum(top, tl.max(scores, 1))
         fade, shares = tl.exp2(top - higher), tl.exp2(scores - higher[:, None])
         mass = mass * fade + tl.sum(shares, 1)
-        if PAIRS:
+        if FP8:
             even = tl.dot(shares.to(q.dtype), _low_byte(pairs), even * fade[:, None])
             odd = tl.dot(shares.to(q.dtype), _low_byte(pairs >> 8), odd * fade[:, None])
         else:
             total = tl.dot(shares.to(q.dtype), values.to(q.dtype), total * fade[:, None])
         top = higher
-    if PAIRS:
+    if FP8:
         total = tl.interleave(even, odd)
     parts = queries.to(tl.int64) * chunks + part
     tl.store(means_ptr + parts[:, None] * SIZE + columns, total / mass[:, None], mask=real[:, None])
@@ -122,29 +118,39 @@ def _join_chunks(  # type: ignore[no-untyped-def]
     tl.store(out_ptr + query * SIZE + columns, total * (tl.load(scales_ptr + 1) / mass))
 
 
-def decode(q: Tensor, cache: Cache, *, split: bool = True, walk: Walk | None = None) -> Tensor:
+def decode(q: Tensor, cache: Cache, chunk: int | None = 512) -> Tensor:
     """Attend with `q`, of [sequences, heads, size].
 
-    Splitting each sequence into chunks gives every SM work, however few or uneven they are.
+    Splitting each sequence into chunks gives every SM work, however few or uneven they are. With
+    no `chunk`, one program takes a whole sequence.
     """
     _check(q, cache)
     (sequences, query_heads, size), (_, heads, page, _) = q.shape, cache.keys.shape
-    walk = walk or (FP8_WALK if cache.keys.element_size() == 1 else WIDE_WALK)
     most_pages, group = cache.table.shape[1], query_heads // heads
-    chunk = walk.chunk if split else most_pages * page
+    fp8 = cache.keys.dtype == torch.float8_e4m3fn
+    if chunk is None:  # so few programs must each keep much in flight
+        walk = _Walk(128 if current_device().shared_limit >= LARGE_SHARED_BYTES else 64, warps=4)
+        chunk = most_pages * page
+    elif chunk <= 0 or chunk % 64:
+        raise ValueError(f"A chunk must be a multiple of 64 tokens, not {chunk}.")
+    elif fp8:  # two warps are the fastest on Hopper, but spill on Blackwell
+        walk = _Walk(64, warps=4 if current_device().has("fp4") else 2)
+    else:
+        walk = _Walk(16, warps=1)
     chunks = triton.cdiv(most_pages * page, chunk)
     means = q.new_empty(sequences, query_heads, chunks, size, dtype=torch.float32)
     masses = q.new_empty(sequences, query_heads, chunks, dtype=torch.float32)  # as logarithms
     _attend_to_chunk[sequences * heads, chunks](
         q.contiguous(), *cache, means, masses,
         math.log2(math.e) / math.sqrt(size), chunk, chunks, most_pages,
-        heads, group, max(triton.next_power_of_2(group), 16), size, page, walk.tile, walk.pairs,
+        heads, group, max(triton.next_power_of_2(group), 16), size, page, walk.tile, fp8,
         num_warps=walk.warps, num_stages=walk.stages,
     )  # fmt: skip
     out = q.new_empty(q.shape)
+    step = min(triton.next_power_of_2(chunks), _MOST_CHUNKS_A_STEP)
     _join_chunks[(sequences * query_heads,)](
         means, masses, cache.lengths, cache.scales, out, chunk, chunks,
-        query_heads, size, _CHUNKS_A_STEP, num_warps=1,
+        query_heads, size, step, num_warps=max(step // 16, 1),
     )  # fmt: skip
     return out
 

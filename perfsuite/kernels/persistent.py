@@ -13,7 +13,6 @@ from perfsuite.core.work import Work
 from perfsuite.gpu.query import current_device
 
 _WARPS = 8
-_ROWS_A_LAUNCH = 4
 _WIDEST = 2048  # the programs hold a whole layer in their registers
 
 
@@ -72,7 +71,7 @@ def chain(x: Tensor, weights: Tensor, *, persistent: bool) -> Tensor:
         )  # fmt: skip
         return outputs
     for layer, out in zip(weights, outputs, strict=True):
-        _one_layer[(width // _ROWS_A_LAUNCH,)](x, layer, out, _ROWS_A_LAUNCH, width)
+        _one_layer[(width,)](x, layer, out, 1, width)  # a row a program is its fastest
         x = out
     return outputs
 

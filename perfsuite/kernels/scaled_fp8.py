@@ -152,9 +152,7 @@ def _scaled_by_block(  # type: ignore[no-untyped-def]
         _store(c, right, row, column + BLOCK, m, n)
 
 
-def linear(
-    x: Scaled, weights: Scaled, dtype: torch.dtype = torch.bfloat16, tiling: Tiling | None = None
-) -> Tensor:
+def linear(x: Scaled, weights: Scaled, dtype: torch.dtype = torch.bfloat16) -> Tensor:
     """Return x @ weights.T."""
     a, b = x.values.contiguous(), weights.values.contiguous()
     (m, k), n = a.shape, len(b)
@@ -167,7 +165,7 @@ def linear(
     if not all(map(suits_tma, (a, b, c))):
         raise ValueError("The operands and the output need rows of whole 16-byte words.")
     by_block = x.span == "strip"
-    tile = tiling or _tiling(by_block)
+    tile = _tiling(by_block)
     wide = BLOCK if by_block else tile.n
     matrices = [a, b, c]
     if current_device().has("tma"):

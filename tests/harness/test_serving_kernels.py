@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 import torch
@@ -52,7 +53,7 @@ def test_every_way_through_a_linear_layer(tokens, hidden, depth, dtype):
 @few
 @given(st.lists(st.just(0) | sizes(140), min_size=1, max_size=5).filter(any), sizes(140), halves)
 @example([0, 129, 0, 1, 128, 0], 129, torch.float16)
-@example([1, 33, 1, 1, 33], 16, torch.float16)  # every tile of the grid is needed
+@example([1, 65, 1, 1, 65], 16, torch.float16)  # every tile of the grid is needed
 def test_grouped_experts(loads, rows, dtype):
     x, weights = random((sum(loads), 256), dtype), random((len(loads), rows, 256), dtype)
     exact = torch.cat(experts.looped_ref(x.double(), weights.double(), loads))
@@ -82,10 +83,10 @@ def test_idle_experts_cost_no_bytes():
     page=st.sampled_from([1, 16, 24, 128]),
     size=st.sampled_from([32, 64, 128]),
     dtype=halves,
-    split=st.booleans(),
+    chunk=st.sampled_from([None, 64]),
 )
-@example(lengths=[1, 1100, 64], heads=(1, 4), page=16, size=128, dtype=torch.float16, split=True)
-def test_paged_decode(fp8, lengths, heads, page, size, dtype, split):
+@example(lengths=[1, 330, 64], heads=(1, 4), page=16, size=128, dtype=torch.float16, chunk=64)
+def test_paged_decode(fp8, lengths, heads, page, size, dtype, chunk):
     key_heads, group = heads
     q = random((len(lengths), key_heads * group, size), dtype)
     cache = paged_decode.random_cache(lengths, key_heads, page, q)
@@ -94,9 +95,8 @@ def test_paged_decode(fp8, lengths, heads, page, size, dtype, split):
         last, used = divmod(length - 1, page)
         for side in (cache.keys, cache.values):  # all ones is NaN, which must never be read
             side.view(torch.int8)[pages[last], :, used + 1 :] = -1
-    # Short chunks, so that joining them takes more than one step.
-    walk = (paged_decode.FP8_WALK if fp8 else paged_decode.WIDE_WALK)._replace(chunk=64)
-    ours = paged_decode.decode(q, cache, split=split, walk=walk)
+    with patch.object(paged_decode, "_MOST_CHUNKS_A_STEP", 4):  # so that joining takes steps
+        ours = paged_decode.decode(q, cache, chunk)
     assert mismatch(ours, paged_decode.decode_ref(q, cache)) is None
 
 
@@ -152,6 +152,7 @@ def test_shapes_that_do_not_fit_are_refused():
         "needs a load": lambda: experts.grouped(empty(3, 256), empty(2, 8, 256), empty(3)),
         "3 heads of 32 to 2": lambda: paged_decode.decode(empty(2, 3, 32), cache),
         "a length and pages": lambda: paged_decode.decode(empty(3, 2, 32), cache),
+        "multiple of 64": lambda: paged_decode.decode(empty(2, 2, 32), cache, 100),
         "do not fit": lambda: launch_bound.fused_step(empty(2, 8), empty(3, 9)),
         "power of two": lambda: persistent.chain(empty(24), empty(2, 24, 24), persistent=True),
     }.items():

@@ -77,9 +77,8 @@ def scaled(recipe, x, weights):
 @pytest.mark.parametrize("n", [4096])
 def test_scaled_fp8(perf, card, n, recipe):
     """Finer scales cost speed, and keep an outlier from flushing its neighbours to zero."""
-    speedup, most_error = {"tensor": (1.5, 0.14), "channel": (1.5, 0.079), "block": (1, 0.042)}[
-        recipe
-    ]
+    speedup = {"tensor": 1.65, "channel": 1.65, "block": 1.12}[recipe]
+    most_error = {"tensor": 0.14, "channel": 0.079, "block": 0.042}[recipe]
     x, weights = random(n, n), random(n, n)
     bf16 = measure_product(perf, card, "bf16", gemm.matmul, x, weights.T)
     operands = scaled(recipe, x, weights)
@@ -122,7 +121,7 @@ def test_quantise_fp8(perf, card, span):
     # Before Hopper, Triton goes to FP8 by way of float16, and so rounds twice.
     tuned, eager = compare_quantisers(perf, card, kernel, in_torch, card.bound(0, elsewhere=0.02))
     assert tuned.launches in (None, 3 if span == "tensor" else 1)
-    tuned.assert_faster(eager, card.bound(4, elsewhere=2))
+    tuned.assert_faster(eager, card.bound(6 if span == "tensor" else 11, elsewhere=2))
 
 
 @pytest.mark.requires_gpu("bf16")
@@ -132,7 +131,7 @@ def test_quantise_four_bits(perf, card, format):
     """One kernel scales, rounds and packs, to the same bits as torch's many passes."""
     kernel, in_torch = getattr(quantise, f"to_{format}"), FOUR_BITS[format][0]
     tuned, eager = compare_quantisers(perf, card, kernel, in_torch)
-    tuned.assert_faster(eager, card.bound(8, elsewhere=3))
+    tuned.assert_faster(eager, card.bound(45 if format == "mxfp4" else 24, elsewhere=3))
 
 
 @pytest.mark.requires_gpu("bf16")
@@ -169,7 +168,7 @@ def test_four_bit_weights(perf, card, tokens):
         timings.append(timing)
         assert error_of(four_bit.linear(x, packed), exact) < most_errors[name], name
     for timing in timings:
-        timing.assert_faster(bf16, card.bound(2, elsewhere=1.3))
+        timing.assert_faster(bf16, card.bound(2.6, elsewhere=1.3))
 
 
 def measure_fp4(perf, card, n, to_fp4, bytes_a_value):

@@ -61,7 +61,7 @@ def test_batching(measure, card, tokens):
     gemvs = measure("gemvs", gemv.token_by_token, x, weights, expect=expect.split(1), work=work)
     tuned = measure("tuned", gemv.linear, x, weights, expect=expect, work=work)
     measure("cublas", gemv.linear_ref, x, weights, expect=expect, work=work)
-    tuned.assert_faster(gemvs, tokens * card.bound(0.6, elsewhere=0.3))
+    tuned.assert_faster(gemvs, tokens * card.bound(0.8, elsewhere=0.3))
 
 
 @needs_bf16
@@ -84,7 +84,7 @@ def test_concatenated(measure, card, tokens):
         for name in ("separate", "tuned")
     )
     measure("cublas", gemv.linear_ref, x, weights, expect=expect, work=work)
-    tuned.assert_faster(separate, card.bound(1.05, elsewhere=0.9))
+    tuned.assert_faster(separate, card.bound(1.3, elsewhere=0.9))
 
 
 @pytest.mark.requires_gpu
@@ -108,9 +108,9 @@ def test_launch_bound(perf, card, layers):
     )
     assert (fused.launches, graph.launches) in ((layers, 1), (None, None))
     # The same card meets faster and slower hosts, so these bounds leave more room than most.
-    fused.assert_faster(eager, card.bound(1.5, elsewhere=1.2))
-    graph.assert_faster(eager, card.bound(2, elsewhere=1.2))
-    fused_graph.assert_faster(fused, card.bound(2, elsewhere=1.2))
+    fused.assert_faster(eager, card.bound(2.5, elsewhere=1.2))
+    graph.assert_faster(eager, card.bound(3, elsewhere=1.2))
+    fused_graph.assert_faster(fused, card.bound(4, elsewhere=1.2))
 
 
 @needs_bf16
@@ -129,7 +129,7 @@ def test_experts(measure, card, tokens):
     tuned = measure(
         "tuned", experts.grouped, x, weights, on_card, expect=torch.cat(expect), work=work
     )
-    tuned.assert_faster(loop, card.bound(1.5, elsewhere=0.9))
+    tuned.assert_faster(loop, card.bound(2.4 if tokens == 1024 else 2.1, elsewhere=0.9))
 
 
 @needs_bf16
@@ -147,7 +147,7 @@ def test_paged_decode(measure, card, sequences, longest):
     )
     expect, work = paged_decode.decode_ref(q, cache), paged_decode.decode_work(q, cache)
     tuned = measure("tuned", paged_decode.decode, q, cache, expect=expect, work=work)
-    whole = functools.partial(paged_decode.decode, split=False)
+    whole = functools.partial(paged_decode.decode, chunk=None)
     unsplit = measure("unsplit", whole, q, cache, expect=expect, work=work)
     if current_device().has("fp8"):
         cache = paged_decode.in_fp8(cache)
@@ -157,8 +157,8 @@ def test_paged_decode(measure, card, sequences, longest):
         }
         fp8 = measure("fp8", paged_decode.decode, q, cache, **options)
         assert (paged_decode.decode(q, cache) - expect).norm() < 0.043 * expect.norm()
-        fp8.assert_faster(tuned, card.bound(1.3, elsewhere=0.9))
-    tuned.assert_faster(unsplit, card.bound(1 if sequences > 4 else 3, elsewhere=0.8))
+        fp8.assert_faster(tuned, card.bound(1.4, elsewhere=0.9))
+    tuned.assert_faster(unsplit, card.bound(1 if sequences > 4 else 3.1, elsewhere=0.8))
 
 
 @needs_bf16
@@ -167,21 +167,13 @@ def test_paged_decode(measure, card, sequences, longest):
 def test_persistent(measure, card, layers, width):
     """A kernel that stays loads the next layer while it waits, where each launch starts cold.
 
-    The device timer leaves out the gaps between launches, so this is the gain over even a graph.
+    The device timer leaves out the gaps between launches, so this is its least gain.
     """
     x, weights = random(width, dtype=torch.float32), random(layers, width, width) * width**-0.5
     expect, work = persistent.chain_ref(x, weights), persistent.chain_work(x, weights)
-    launches, tuned = (
-        measure(
-            name,
-            functools.partial(persistent.chain, persistent=name == "tuned"),
-            x,
-            weights,
-            expect=expect,
-            work=work,
-        )
-        for name in ("launches", "tuned")
-    )
+    many, one = (functools.partial(persistent.chain, persistent=stays) for stays in (False, True))
+    launches = measure("launches", many, x, weights, expect=expect, work=work)
+    tuned = measure("tuned", one, x, weights, expect=expect, work=work)
     tuned.assert_faster(launches, card.bound(1, elsewhere=0.6))
 
 
@@ -191,10 +183,10 @@ def assert_portable(code):
     assert (code.load_width, code.spill_bytes) == (16, 0)
 
 
-@pytest.mark.parametrize("tokens", [1, 16, 256])
-def test_linear_code(codegen, target, tokens):
+@pytest.mark.parametrize(("tokens", "rows"), [(1, 14336), (16, 14336), (16, 1792), (256, 1536)])
+def test_linear_code(codegen, target, tokens, rows):
     """One token stays on the CUDA cores, and a batch goes to the tensor cores by cp.async."""
-    x, weights = on_meta(tokens, 4096), on_meta(14336, 4096)
+    x, weights = on_meta(tokens, 4096), on_meta(rows, 4096)
     code = codegen.compile(gemv.linear, x, weights, target=target.name)
     assert_portable(code)
     assert code.uses("cp_async") == (code.uses("mma_sync") or code.uses(target.mma)) == (tokens > 1)
@@ -219,21 +211,22 @@ def test_experts_code(codegen, target, tokens):
     assert code.uses("mma_sync") or code.uses(target.mma)
 
 
-def check_decode_code(codegen, target, dtype):
+def check_decode_code(codegen, target, dtype, **options):
     pages = on_meta(8192, KEY_HEADS, PAGE, HEAD_SIZE, dtype=dtype)
     table = on_meta(64, 4096 // PAGE, dtype=torch.int32)
     lengths, scales = on_meta(64, dtype=torch.int32), on_meta(2, dtype=torch.float32)
     cache = paged_decode.Cache(pages, pages, table, lengths, scales)
     q = on_meta(64, QUERY_HEADS, HEAD_SIZE)
-    code = codegen.compile(paged_decode.decode, q, cache, target=target.name)
+    code = codegen.compile(paged_decode.decode, q, cache, kwargs=options, target=target.name)
     assert_portable(code)
     assert code.uses("cp_async")
     assert code.uses("mma_sync")
 
 
-def test_paged_decode_code(codegen, target):
+@pytest.mark.parametrize("chunk", [512, None], ids=["tuned", "unsplit"])
+def test_paged_decode_code(codegen, target, chunk):
     """Loads that go through the page table are still pipelined."""
-    check_decode_code(codegen, target, torch.bfloat16)
+    check_decode_code(codegen, target, torch.bfloat16, chunk=chunk)
 
 
 def test_paged_decode_fp8_code(codegen, fp8_target):
