@@ -4,7 +4,7 @@ python -m benchmarks.replay
 
 One run stands as the baseline and another as the check, so whatever differs between two processes
 or cards is kept. Rounds are drawn with replacement, for as long as the gate asks for more. A
-slowdown is planted by scaling them. Only runs that the rule was not tuned on are checked.
+slowdown is planted by scaling them. The runs that the rule was tuned on are left out.
 """
 
 import functools

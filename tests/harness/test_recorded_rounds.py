@@ -1,4 +1,4 @@
-"""The rule, against the recorded noise of real cards that it was not tuned on. Draws are seeded."""
+"""The rule, against the recorded noise of real cards. The draws are seeded."""
 
 import pytest
 

@@ -95,7 +95,7 @@ def test_scaled_fp8(perf, card, n, recipe):
     # weights ignore that channel, or it would drown the error of all the others.
     x[::4, 0], weights[:, 0] = 1e5, 0
     assert error_of(scaled_fp8.linear(*scaled(recipe, x, weights)), x @ weights.T) < most_error
-    tuned.assert_faster(bf16, card.bound(speedup, elsewhere=0.5))
+    tuned.assert_faster(bf16, card.bound(h200=speedup, elsewhere=0.5))
 
 
 def compare_quantisers(perf, card, kernel, in_torch, rtol=0):
@@ -121,7 +121,7 @@ def test_quantise_fp8(perf, card, span):
     # Before Hopper, Triton goes to FP8 by way of float16, and so rounds twice.
     tuned, eager = compare_quantisers(perf, card, kernel, in_torch, card.bound(0, elsewhere=0.02))
     assert tuned.launches in (None, 3 if span == "tensor" else 1)
-    tuned.assert_faster(eager, card.bound(6 if span == "tensor" else 11, elsewhere=2))
+    tuned.assert_faster(eager, card.bound(h200=6 if span == "tensor" else 11, elsewhere=2))
 
 
 @pytest.mark.requires_gpu("bf16")
@@ -131,7 +131,7 @@ def test_quantise_four_bits(perf, card, format):
     """One kernel scales, rounds and packs, to the same bits as torch's many passes."""
     kernel, in_torch = getattr(quantise, f"to_{format}"), FOUR_BITS[format][0]
     tuned, eager = compare_quantisers(perf, card, kernel, in_torch)
-    tuned.assert_faster(eager, card.bound(45 if format == "mxfp4" else 24, elsewhere=3))
+    tuned.assert_faster(eager, card.bound(h200=45 if format == "mxfp4" else 24, elsewhere=3))
 
 
 @pytest.mark.requires_gpu("bf16")
@@ -168,7 +168,7 @@ def test_four_bit_weights(perf, card, tokens):
         timings.append(timing)
         assert error_of(four_bit.linear(x, packed), exact) < most_errors[name], name
     for timing in timings:
-        timing.assert_faster(bf16, card.bound(2.6, elsewhere=1.3))
+        timing.assert_faster(bf16, card.bound(h200=2.6, elsewhere=1.3))
 
 
 def measure_fp4(perf, card, n, to_fp4, bytes_a_value):
