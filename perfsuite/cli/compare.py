@@ -1,14 +1,19 @@
 """`perfsuite compare`."""
 
-import gc
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 import click
 
-from perfsuite.cli.console import check_output, format_option, output_option, plain_errors, show
+from perfsuite.cli.console import (
+    check_output,
+    format_option,
+    output_option,
+    plain_errors,
+    show,
+    tolerance_option,
+    without_garbage_collection,
+)
 from perfsuite.core import comparison
 from perfsuite.core.gate import Policy
 from perfsuite.core.units import parse_tolerance
@@ -22,12 +27,7 @@ from perfsuite.store.sides import read_side
 @click.argument("new", type=click.Path(path_type=Path))
 @format_option
 @output_option
-@click.option(
-    "--perf-tolerance",
-    "tolerance",
-    metavar="PERCENT",
-    help="The slowdown to allow, such as 2% (default: by timer).",
-)
+@tolerance_option
 @click.option(
     "--perf-strict",
     "strict",
@@ -49,7 +49,7 @@ def compare(
     Each is a run file, a pytest-benchmark file, a folder of repeats of either, or baselines: their
     folder, one device's subfolder, or one file in it.
     """
-    with plain_errors(), _without_garbage_collection():
+    with plain_errors(), without_garbage_collection():
         policy = Policy(None if tolerance is None else parse_tolerance(tolerance), strict)
         check_output(output, (*files_of(old), *files_of(new)))
         found = comparison.compare(
@@ -59,13 +59,3 @@ def compare(
         status = found.exit_status
         del found  # or the collector's first pass would walk it
     sys.exit(status)
-
-
-@contextmanager
-def _without_garbage_collection() -> Iterator[None]:
-    """Large runs are millions of objects with no cycles, which the collector would keep walking."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.enable()

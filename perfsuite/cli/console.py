@@ -1,5 +1,6 @@
 """What the commands share: their output, and how they end on bad input or Ctrl-C."""
 
+import gc
 import io
 import sys
 from collections.abc import Iterable, Iterator
@@ -20,6 +21,12 @@ format_option = click.option(
 output_option = click.option(
     "-o", "--output", type=click.Path(path_type=Path), help="Write to this file."
 )
+tolerance_option = click.option(
+    "--perf-tolerance",
+    "tolerance",
+    metavar="PERCENT",
+    help="The slowdown to allow, such as 2% (default: by timer).",
+)
 baselines_option = click.option(
     "--perf-baselines",
     "baselines",
@@ -38,6 +45,16 @@ def plain_errors() -> Iterator[None]:
     except KeyboardInterrupt:  # click would exit 1, which means a regression
         click.echo("Interrupted.", err=True)
         sys.exit(ExitStatus.UNDECIDED)
+
+
+@contextmanager
+def without_garbage_collection() -> Iterator[None]:
+    """Large runs are millions of objects with no cycles, which the collector would keep walking."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
 
 
 def show(report: str | Iterable[Line], output: Path | None = None) -> None:

@@ -6,8 +6,15 @@ from pathlib import Path
 
 import click
 
-from perfsuite.cli.compare import _without_garbage_collection
-from perfsuite.cli.console import check_output, format_option, output_option, plain_errors, show
+from perfsuite.cli.console import (
+    check_output,
+    format_option,
+    output_option,
+    plain_errors,
+    show,
+    tolerance_option,
+    without_garbage_collection,
+)
 from perfsuite.core.errors import InputError
 from perfsuite.core.units import parse_tolerance
 from perfsuite.store.folders import json_files
@@ -18,12 +25,7 @@ from perfsuite.store.history import read_log
 @click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
 @format_option
 @output_option
-@click.option(
-    "--perf-tolerance",
-    "tolerance",
-    metavar="PERCENT",
-    help="The slowdown to allow, such as 2% (default: by timer).",
-)
+@tolerance_option
 @click.option(
     "--since", metavar="DATE", help="Leave out the runs before a day, such as 2026-03-01."
 )
@@ -39,7 +41,7 @@ def history(
     from perfsuite.core.history import history_of
     from perfsuite.report.history import render_history
 
-    with plain_errors(), _without_garbage_collection():
+    with plain_errors(), without_garbage_collection():
         allowed = None if tolerance is None else parse_tolerance(tolerance)
         check_output(output, json_files(folder))
         _check_outside(output, folder)

@@ -46,10 +46,16 @@ class _Machine(msgspec.Struct):
     python_version: str = ""
 
 
+class _Commit(msgspec.Struct):
+    id: str | None = None
+    dirty: bool = False
+
+
 class _File(msgspec.Struct):
     machine_info: _Machine
     benchmarks: list[_Benchmark]
     datetime: str | None = None
+    commit_info: _Commit | None = None
 
 
 def recognises(document: Any) -> bool:
@@ -59,7 +65,10 @@ def recognises(document: Any) -> bool:
 def to_run(document: Any, path: Path) -> Run:
     file = convert(document, _File, path)
     cases = (_case(row, file.machine_info) for row in file.benchmarks)
-    return Run(tuple(cases), started=file.datetime)
+    commit = file.commit_info
+    if commit is None or commit.id in ("unversioned", "unknown"):
+        commit = _Commit()
+    return Run(tuple(cases), started=file.datetime, commit=commit.id, dirty=commit.dirty)
 
 
 def _case(row: _Benchmark, machine: _Machine) -> Case:

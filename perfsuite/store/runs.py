@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from perfsuite.core.merging import Merged, merge
 from perfsuite.core.runs import Run
@@ -14,9 +15,33 @@ from perfsuite.store.writing import write_text
 RUN = Format("perfsuite-run", 1)
 
 
+class Source(NamedTuple):
+    run: Run
+    from_benchmark: bool = False
+
+
 def read_run(path: Path) -> Run:
     """Read a run file, ours or pytest-benchmark's."""
-    return _read(path)[0]
+    return read_source(path).run
+
+
+def read_source(path: Path) -> Source:
+    found = read_source_or_json(path)
+    if not isinstance(found, Source):
+        raise unreadable(path, "it is not a run or pytest-benchmark file")
+    return found
+
+
+def read_source_or_json(path: Path) -> Source | object:
+    data = read_as_utf8(path)
+    if run := RUN.decode_as_written(data, Run):
+        return Source(run)
+    document = parse_json(data, path)
+    if RUN.recognises(document):
+        return Source(RUN.decode(document, Run, path))
+    if pytest_benchmark.recognises(document):
+        return Source(pytest_benchmark.to_run(document, path), from_benchmark=True)
+    return document
 
 
 def read_merged(paths: Sequence[Path]) -> Merged:
@@ -28,19 +53,9 @@ def read_merged(paths: Sequence[Path]) -> Merged:
         if not files:
             raise unreadable(path, "it holds no .json file")
         for file in files:
-            run, is_ours = _read(file)
-            (ours if is_ours else benchmarks)[str(file)] = run
+            run, from_benchmark = read_source(file)
+            (benchmarks if from_benchmark else ours)[str(file)] = run
     return merge(ours, benchmarks)
-
-
-def _read(path: Path) -> tuple[Run, bool]:
-    data = read_as_utf8(path)
-    if run := RUN.decode_as_written(data, Run):
-        return run, True
-    document = parse_json(data, path)
-    if pytest_benchmark.recognises(document):
-        return pytest_benchmark.to_run(document, path), False
-    return RUN.decode(document, Run, path), True
 
 
 def read_own_run(path: Path) -> Run:

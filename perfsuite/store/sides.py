@@ -5,10 +5,10 @@ from pathlib import Path
 
 from perfsuite.core.runs import Run
 from perfsuite.core.sides import Side, side_of_baselines, side_of_runs
-from perfsuite.store import baselines, pytest_benchmark
+from perfsuite.store import baselines
 from perfsuite.store.folders import files_of
-from perfsuite.store.parsing import parse_json, read_as_utf8, unreadable
-from perfsuite.store.runs import RUN
+from perfsuite.store.parsing import unreadable
+from perfsuite.store.runs import Source, read_source_or_json
 
 
 def read_side(path: Path) -> Side:
@@ -18,18 +18,12 @@ def read_side(path: Path) -> Side:
     homes: dict[tuple[str, str], Path] = {}
     baseline_files = []
     for file in files_of(path):
-        data = read_as_utf8(file)
-        if run := RUN.decode_as_written(data, Run):
-            runs[file] = run
-            continue
-        document = parse_json(data, file)
-        if RUN.recognises(document):
-            runs[file] = RUN.decode(document, Run, file)
-        elif pytest_benchmark.recognises(document):
-            benchmarks[file] = pytest_benchmark.to_run(document, file)
-        elif baselines.recognises(document):
+        found = read_source_or_json(file)
+        if isinstance(found, Source):
+            (benchmarks if found.from_benchmark else runs)[file] = found.run
+        elif baselines.recognises(found):
             baseline_files.append(file)
-            for (device, _, case_id), entry in baselines.placed_entries(document, file).items():
+            for (device, _, case_id), entry in baselines.placed_entries(found, file).items():
                 if (home := homes.setdefault((device, case_id), file)) != file:
                     raise unreadable(path, f"both {home} and {file} hold {case_id} on {device}")
                 entries[device, case_id] = entry
