@@ -1,4 +1,4 @@
-"""Keeps the `benchmark` fixture timing in the workers of `perfsuite run`.
+"""Keeps the `benchmark` fixture timing under `perfsuite run`, and says what became of it.
 
 pytest-benchmark turns itself off under xdist, because its rows would stay in the workers. Here they
 ride to the controller on the tests' reports.
@@ -26,7 +26,7 @@ class BenchmarkRelay:
         self._config: Any = config
         self._asked = {name: getattr(config.option, name) for name in _TURNED_OFF}
         vars(config.option).update(_TURNED_OFF)
-        self._in_use = False  # by the test that is running
+        self._first_row: int | None = None  # of the running test, if it has the fixture
         self._rows_of: dict[str, int] = {}  # for each test that has the fixture
 
     @pytest.hookimpl(tryfirst=True)
@@ -42,16 +42,21 @@ class BenchmarkRelay:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_fixture_setup(self, fixturedef: pytest.FixtureDef[object]) -> None:
-        self._in_use |= fixturedef.argname == "benchmark"
+        if fixturedef.argname == "benchmark":
+            self._first_row = len(self._config._benchmarksession.benchmarks)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(self) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
         # Not before the teardown, in which a fixture may still add to a row's extra_info.
-        if report.when == "teardown" and self._in_use and is_worker(self._config):
-            rows, self._in_use = self._config._benchmarksession.benchmarks, False
-            packed = [_packed(row) for row in rows if row and not row.has_error]
-            setattr(report, _ATTRIBUTE, json.dumps(packed, default=_name_of, skipkeys=True))
+        if report.when != "teardown" or self._first_row is None:
+            return report
+        rows = self._config._benchmarksession.benchmarks
+        timed = [row for row in rows[self._first_row :] if row and not row.has_error]
+        self._rows_of[report.nodeid], self._first_row = len(timed), None
+        if is_worker(self._config):
+            packed = json.dumps(list(map(_packed, timed)), default=_name_of, skipkeys=True)
+            setattr(report, _ATTRIBUTE, packed)
             rows.clear()
         return report
 

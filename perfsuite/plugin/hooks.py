@@ -53,6 +53,8 @@ def pytest_configure(config: pytest.Config) -> None:
         config.pluginmanager.register(controller, Controller.NAME)
     if workers.is_worker(config) or getattr(config.option, "tx", None):
         _join_xdist(config, settings)
+    if settings.run_command and hasattr(config.option, "benchmark_disable"):
+        config.pluginmanager.register(BenchmarkRelay(config))
 
 
 def _join_xdist(config: pytest.Config, settings: options.Settings) -> None:
@@ -66,8 +68,6 @@ def _join_xdist(config: pytest.Config, settings: options.Settings) -> None:
         register(crew := workers.Crew())
         if settings.run_command:
             register(CrashReporter(config, crew))
-    if settings.run_command and hasattr(config.option, "benchmark_disable"):
-        register(BenchmarkRelay(config))
 
 
 @pytest.fixture
