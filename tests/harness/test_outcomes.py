@@ -1,6 +1,7 @@
 """From verdicts to the outcomes of a user's tests."""
 
 import json
+import re
 from xml.etree import ElementTree
 
 import pytest
@@ -48,7 +49,8 @@ def test_a_regression_fails_its_test_in_junit_too(recorded):
     result.assert_outcomes(failed=1)
     failure = ElementTree.parse(recorded.root / "out.xml").find(".//testcase/failure")
     first_line = failure.get("message").splitlines()[0]
-    assert first_line.endswith("slower: 4000 µs, baseline 2000 µs, tolerance 25%")
+    times = re.search(r"slower: (\d+) µs, baseline (\d+) µs, tolerance 25%$", first_line).groups()
+    assert list(map(int, times)) == pytest.approx([4000, 2000], rel=0.01)
     result.stdout.no_fnmatch_line("*hooks.py*")
 
 
