@@ -35,7 +35,8 @@ def history(
     """Find what changed over many runs, and when.
 
     DIR holds run files or pytest-benchmark files, at any depth. It exits 1 if a slowdown has been
-    neither undone nor accepted, and 3 if one is not yet clear or a case is going unjudged.
+    neither undone nor accepted, and 3 if one is not yet clear or a case is going unjudged or
+    keeps failing the gate.
     """
     # Here, so that the other commands start without numpy.
     from perfsuite.core.history import history_of

@@ -1,7 +1,7 @@
 """What changed over many runs, and when."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 from typing import NamedTuple
@@ -13,28 +13,16 @@ from perfsuite.core.causes import ALL_ELSE_EQUAL, NO_CAUSE
 from perfsuite.core.history_code import code_changes
 from perfsuite.core.history_doubts import doubts
 from perfsuite.core.history_fit import Floats
+from perfsuite.core.history_gaps import SEVERAL_NIGHTS, Gap, gap_of
 from perfsuite.core.history_log import Change, Log, Night, Stamp, Summary
 from perfsuite.core.history_series import Series
 from perfsuite.core.history_times import timing_changes
-from perfsuite.core.mishaps import possible_tests
 from perfsuite.core.records import Record
 from perfsuite.core.runs import ExitStatus
 from perfsuite.core.sides import Key
 from perfsuite.core.verdicts import Verdict
 
-SEVERAL_NIGHTS = 3
-# A case that no run has even mentioned for this long was removed on purpose.
-NIGHTS_TO_RETIRE = 14
 _FEWEST_TIMINGS = 4
-
-
-class Gap(NamedTuple):
-    """The newest nights, in which a case was not judged."""
-
-    nights: int
-    why: str
-    last_judged: Stamp | None
-    retired: bool
 
 
 class Course(NamedTuple):
@@ -56,7 +44,9 @@ class Trend:
     ratio: float | None  # the newest level over the first, on one card
     restarted: Stamp | None  # where its method or inputs last changed
     nights_without_baseline: int
-    fails_gate: bool  # in its newest run
+    nights_failing_gate: int  # in a row, up to the newest
+    missed: bool  # not judged lately, but not yet for long enough to be a gap
+    often_slower: bool  # lately, on nights that are too scattered to be a change
 
     @property
     def timed(self) -> bool:
@@ -72,10 +62,15 @@ class Trend:
         return self.gap is not None and not self.gap.retired
 
     @property
+    def keeps_failing(self) -> bool:
+        """Tell whether the gate sees what this history does not, such as a slowdown before it."""
+        return self.nights_failing_gate >= SEVERAL_NIGHTS and not self.open
+
+    @property
     def verdict(self) -> Verdict:
         if any(change.judgement.verdict == "slower" for change in self.open):
             return "slower"
-        if self.open or (self.unjudged and not self.newest.waived):
+        if self.open or self.keeps_failing or (self.unjudged and not self.newest.waived):
             return "inconclusive"
         if self.runs < (_FEWEST_TIMINGS if isinstance(self.newest.record, Record) else 2):
             return "new"
@@ -96,12 +91,31 @@ class History:
     copies: int
 
     @property
+    def too_short(self) -> bool:
+        """Compiled code needs fewer runs, and must not speak for timings that have too few."""
+        current = [trend for trend in self.trends if not (trend.gap and trend.gap.retired)]
+        timed = [trend for trend in current if trend.timed]
+        return all(trend.verdict == "new" for trend in timed or current)
+
+    @property
+    def unfinished(self) -> list[Stamp]:
+        """List the newest day's runs that stopped early, unless later ones have their devices."""
+        newest, covered, found = max(self.runs), set[str](), []
+        for stamp, run in reversed(self.runs.items()):
+            if stamp.started.date() != newest.started.date():
+                break
+            if run.finished:
+                covered |= run.devices
+            elif not (covered and run.devices <= covered):
+                found.append(stamp)
+        return found
+
+    @property
     def exit_status(self) -> ExitStatus:
         verdicts = {trend.verdict for trend in self.trends}
         if "slower" in verdicts:
             return ExitStatus.FAILED
-        newest = next(reversed(self.runs.values()))
-        if "inconclusive" in verdicts or verdicts <= {"new"} or not newest.finished:
+        if "inconclusive" in verdicts or self.too_short or self.unfinished:
             return ExitStatus.UNDECIDED
         return ExitStatus.OK
 
@@ -121,7 +135,9 @@ def _trend(
         record = night.record
         by_manner[record.inputs, isinstance(record, Record) and record.method].append(night)
     groups = sorted(by_manner.values(), key=lambda group: group[-1].run)
-    gap, courses, changes, ratio = _gap(key, nights, runs), [], [], None
+    lapse = gap_of(key, nights, runs)
+    gap = lapse if lapse and lapse.nights >= SEVERAL_NIGHTS else None
+    courses, changes, ratio, often_slower = [], [], None, False
     for group in groups:
         if isinstance(group[0].record, Record):
             series = Series(group, tolerance)
@@ -129,6 +145,7 @@ def _trend(
             odd = frozenset(range(len(group))).difference(series.kept.tolist())
             courses.append(Course(group, np.exp(series.levels), odd))
             ratio = float(np.exp(level[-1] - level[0]))
+            often_slower = series.often_slower
         else:
             found = list(code_changes(group))
         # One night under another method, as when the events timer stands in, ends nothing.
@@ -140,9 +157,24 @@ def _trend(
     current = groups[-1] if groups else []
     restarted = current[0].run if current and current[0] is not usable[0] else None
     changes.sort(key=lambda change: change.first)
-    ungated = sum(1 for _ in takewhile(lambda night: night.lacked_baseline, reversed(nights)))
-    newest, fails = (usable or nights)[-1], nights[-1].failed and not gap
-    return Trend(key, newest, len(current), courses, changes, gap, ratio, restarted, ungated, fails)
+    return Trend(
+        key=key,
+        newest=(usable or nights)[-1],
+        runs=len(current),
+        courses=courses,
+        changes=changes,
+        gap=gap,
+        ratio=ratio,
+        restarted=restarted,
+        nights_without_baseline=_in_a_row(night.lacked_baseline for night in reversed(nights)),
+        nights_failing_gate=0 if gap else _in_a_row(night.failed for night in reversed(nights)),
+        missed=bool(lapse and not gap),
+        often_slower=often_slower,
+    )
+
+
+def _in_a_row(facts: Iterable[bool]) -> int:
+    return sum(takewhile(bool, facts))
 
 
 def _with_versions(change: Change, nights: Sequence[Night]) -> Change:
@@ -154,31 +186,3 @@ def _with_versions(change: Change, nights: Sequence[Night]) -> Change:
     old, new = versions[change.good], versions[change.bad]
     names = sorted(name for name in old.keys() & new.keys() if old[name] != new[name])
     return change._replace(versions=tuple((name, old[name], new[name]) for name in names))
-
-
-def _gap(key: Key, nights: Sequence[Night], runs: dict[Stamp, Summary]) -> Gap | None:
-    last = next((night.run for night in reversed(nights) if not night.unjudged), None)
-    reasons = {n.run: n.unjudged for n in nights if n.unjudged and (not last or n.run > last)}
-    days = set()
-    for stamp in reversed(runs):
-        if stamp == last or stamp < nights[0].run:
-            break
-        days.add(stamp.started.date())
-        summary = runs[stamp]
-        mishap = next(filter(None, map(summary.mishaps.get, possible_tests(key.id))), None)
-        # Another model's runner skips what that model lacks, which says nothing of this one.
-        if (
-            mishap
-            and stamp not in reasons
-            and (key.device in summary.devices or summary.lacked_gpu)
-        ):
-            what = "failed" if mishap.outcome == "failed" else "was skipped"
-            reasons[stamp] = f"its test {what}: {mishap.reason}"
-    # A night may have a file from each of several runners, and most of those lack the case.
-    count = max(len(reasons), len(days - {last.started.date()} if last else days))
-    if count < SEVERAL_NIGHTS:
-        return None
-    heard = max(reasons, default=nights[-1].run)
-    silence = sum(day > heard.started.date() for day in days)
-    why = reasons[heard] if heard in reasons and silence < SEVERAL_NIGHTS else "no run has it"
-    return Gap(count, why, last, silence > NIGHTS_TO_RETIRE)

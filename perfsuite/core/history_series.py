@@ -21,6 +21,7 @@ _NIGHTS_FOR_CONTROLS = 5
 _MOST_REFITS, _MOST_ODD_IN_A_ROW = 12, 7
 # A change must last three nights, or two if it is this many times the tolerance.
 _PLAIN = 4
+_LATELY, _OFTEN = 14, 3  # nights
 _BY_CHANCE = 1e-4  # the odds that stray nights ever line up into a change of one case
 
 
@@ -101,6 +102,12 @@ class Series:
         """Tell whether this case has a habit of odd nights that go so far."""
         rest = (self._logs - self.levels - self.offsets)[: self.kept[-1] + 1]
         return self._stray_share(rest, size) > 0
+
+    @property
+    def often_slower(self) -> bool:
+        """Tell whether several of the last nights were plainly slower than their level."""
+        rest = self._logs - self.levels - self.offsets
+        return bool((rest[-_LATELY:] > _PLAIN * self.limit).sum() >= _OFTEN)
 
     @staticmethod
     def _stray_share(residuals: history_fit.Floats, size: float) -> float:

@@ -3,10 +3,11 @@
 import re
 import shlex
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Literal, NamedTuple
 
-from perfsuite.core.history import SEVERAL_NIGHTS, History, Trend
+from perfsuite.core.history import History, Trend
+from perfsuite.core.history_gaps import SEVERAL_NIGHTS
 from perfsuite.core.history_log import Change, Stamp
 from perfsuite.core.records import Record
 from perfsuite.core.sides import Key
@@ -25,6 +26,16 @@ _STATES = {
     "recovered": "since recovered",
     "waived": "waived",
     "superseded": "no longer measured this way",
+}
+_LISTS: dict[str, Callable[[Trend], object]] = {
+    "Failed the gate in the newest run, for no change seen here": (
+        lambda trend: trend.nights_failing_gate and not trend.open
+    ),
+    "Not judged on the newest night": lambda trend: trend.missed,
+    "Much slower on several recent nights, with no lasting change": (
+        lambda trend: trend.often_slower and not trend.open and not trend.gap
+    ),
+    "No longer run": lambda trend: trend.gap and trend.gap.retired,
 }
 _SHORT_COMMIT = 10
 
@@ -173,19 +184,17 @@ def notes(history: History) -> Iterator[str]:
             restarts[day(trend.restarted)].append(names[trend.key])
     for when, cases in sorted(restarts.items()):
         yield f"Compared afresh since {when}, for another method or inputs: {first_few(cases)}."
-    if failing := [names[one.key] for one in history.trends if one.fails_gate and not one.open]:
-        yield f"Failed the gate in the newest run, for no change seen here: {first_few(failing)}."
-    if retired := [names[one.key] for one in history.trends if one.gap and one.gap.retired]:
-        yield f"No longer run: {first_few(retired)}."
+    for said, applies in _LISTS.items():
+        if cases := [names[trend.key] for trend in history.trends if applies(trend)]:
+            yield f"{said}: {first_few(cases)}."
     if young := sum(trend.verdict == "new" for trend in history.trends):
         yield f"Too few runs to tell a change in {counted(young, 'case')}."
     if ungated := sum(trend.nights_without_baseline >= SEVERAL_NIGHTS for trend in history.trends):
         yield f"No baseline for {counted(ungated, 'case')}, so only this history judges them."
     if history.copies:
         yield f"Left out {counted(history.copies, 'file')} for repeating another's run."
-    stamp, newest = next(reversed(history.runs.items()))
-    if not newest.finished:
-        yield f"The newest run, {stamp.file}, stopped early or had an error."
+    for stamp in history.unfinished:
+        yield f"A run of the newest night, {stamp.file}, stopped early or had an error."
 
 
 def headline(history: History) -> str:
@@ -194,13 +203,14 @@ def headline(history: History) -> str:
     counts = {
         "still slower": slower,
         "not yet clear": unclear,
+        "failing the gate": sum(trend.keeps_failing for trend in history.trends),
         "going unjudged": sum(trend.unjudged for trend in history.trends),
     }
     if said := [f"{counted(count, 'case')} {what}" for what, count in counts.items() if count]:
         return ", ".join(said)
-    if all(trend.verdict == "new" for trend in history.trends):
+    if history.too_short:
         return "Too few runs to tell"
-    return "The newest run is incomplete" if history.exit_status else "No slowdown is open"
+    return "The newest night is incomplete" if history.unfinished else "No slowdown is open"
 
 
 def extent(history: History) -> str:

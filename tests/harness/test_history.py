@@ -131,6 +131,42 @@ def test_a_habit_of_odd_nights_is_not_a_change_when_some_come_together():
     assert not changes(of_times([106 if night in slow else 100 for night in range(60)]))
 
 
+def test_a_slowdown_that_comes_and_goes_is_pointed_out():
+    def often_slower(slow):
+        found = of_times([130 if night in slow else 100 for night in range(31)])
+        return found.trends[0].often_slower
+
+    assert often_slower(range(11, 30, 2))
+    assert often_slower({19, 23, 28})
+    assert not often_slower({3, 7, 11, 28})
+
+
+def test_compiled_code_does_not_pass_for_timings_with_too_few_runs():
+    def tonight(night):
+        return Run((timed(night), compiled()))
+
+    assert [history(count, tonight).exit_status for count in (2, 3, 4)] == [3, 3, 0]
+    assert history(2, lambda night: compiled()).exit_status == 0
+
+
+def test_a_slowdown_from_before_the_history_does_not_pass():
+    old = baseline_from(record(100))
+
+    def failing_from(first):
+        return history(10, lambda night: timed(night, 110, old if night >= first else None))
+
+    assert [failing_from(first).exit_status for first in (0, 7, 8)] == [3, 3, 0]
+
+
+@pytest.mark.parametrize(("later_on", "status"), [("other", 3), ("gpu", 0)])
+def test_only_a_rerun_makes_up_for_a_run_that_stopped_early(later_on, status):
+    def tonight(night):
+        return [Run((timed(night),), interrupted=night == 7), timed(night + 50, device=later_on)]
+
+    assert history(8, tonight).exit_status == status
+    assert history(9, tonight).exit_status == 0
+
+
 def test_a_slowdown_that_was_undone_is_listed_and_passes():
     found = of_times([100] * 150 + [108] * 4 + [100] * 150)
     assert changes(found) == [("step", "slower", 150, "recovered"), ("step", "faster", 154, "open")]
@@ -269,6 +305,7 @@ def test_a_case_that_goes_unjudged_is_listed_on_the_third_night(lapse, why):
     def lapsed(nights):
         return history(10 + nights, lambda night: lapse(night) if night >= 10 else timed(night))
 
+    assert [lapsed(nights).trends[0].missed for nights in range(4)] == [False, True, True, False]
     assert lapsed(2).exit_status == 0
     found = lapsed(3)
     gap = found.trends[0].gap
@@ -311,7 +348,7 @@ def test_recorded_noise_shows_what_is_planted_and_nothing_else(noise, runner):
     def trends(plant):
         return noise.history(60, runner, plant, seed=0).trends
 
-    assert not any(trend.changes for trend in trends(recorded.unchanged))
+    assert not any(trend.changes or trend.often_slower for trend in trends(recorded.unchanged))
     stepped = [recorded.has_step(trend, 40) for trend in trends(recorded.step(40))]
     crept = [recorded.has_creep(trend) for trend in trends(recorded.creep(30))]
     assert min(sum(stepped), sum(crept)) >= 0.9 * len(noise.names)

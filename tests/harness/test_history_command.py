@@ -107,7 +107,15 @@ def test_a_slowdown_older_than_the_history_is_pointed_out(tmp_path):
     for night in range(1, 6):
         case = decide(record(110, seed=night), baseline(100), Policy())
         write_run(tmp_path / f"{night}.json", Run((case,), started=f"2026-01-0{night}"))
-    assert "Failed the gate in the newest run, for no change seen here" in history(tmp_path).output
+    output = history(tmp_path).output
+    assert "Failed the gate in the newest run, for no change seen here: m::test_it." in output
+    assert output.endswith("1 case failing the gate.\n")
+
+
+def test_a_night_that_judged_nothing_is_pointed_out(tmp_path):
+    write_nights(tmp_path, 8)
+    write_run(tmp_path / "last.json", Run((), lacked_gpu=True, started="2026-01-09T03:00:00Z"))
+    assert "Not judged on the newest night: m::test_it." in history(tmp_path).output
 
 
 def test_names_stay_text(tmp_path):
