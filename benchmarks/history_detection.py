@@ -3,8 +3,8 @@
 python -m benchmarks.history_detection [HISTORIES]
 
 Each night takes one recorded run at random, so that whatever differs between processes is kept,
-and draws some of its rounds. A change is planted by scaling them. Few cards are recorded, so other
-cards are made up: each has, for each case, an offset as wide as that case's recorded cards differ.
+and draws some of its rounds. A change is planted by scaling them. Few cards are recorded, so most
+rows make theirs up: each has, for each case, an offset as wide as its recorded cards differ.
 """
 
 import math
@@ -31,7 +31,8 @@ Plant = Callable[[int], float]
 FIRST_NIGHT = datetime(2026, 1, 1, 3, tzinfo=UTC)
 ROUNDS = 5  # the fewest that a run takes
 LEAST_CARD_SPREAD = 0.005
-FEWEST_RUNS = 3  # to show how processes differ
+FEWEST_RUNS = 6  # to hold a step, in their own order
+RECORDED_CARDS = "One of the recorded cards"
 RUNNERS: dict[str, Callable[[int, random.Random], int]] = {
     "One card": lambda night, draw: 0,
     "Another card every 25 nights": lambda night, draw: night // 25,
@@ -48,8 +49,9 @@ class Noise:
         cards = [
             list(map(load, sorted(card.iterdir()))) for card in sorted((FOLDER / model).iterdir())
         ]
-        self.runs = max(cards, key=len)
-        self.names = sorted(set.intersection(*map(set, self.runs)))[::every]
+        self.cards, self.runs = cards, max(cards, key=len)
+        in_all = set.intersection(*(set(run) for runs in cards for run in runs))
+        self.names = sorted(in_all)[::every]
         self.spreads = {name: _card_spread(name, cards) for name in self.names}
 
     def nights(self, count: int, runner: str, plant: Plant, seed: int) -> Iterator[Run]:
@@ -58,10 +60,14 @@ class Noise:
             lambda: {name: draw.gauss(0, self.spreads[name]) for name in self.names}
         )
         for night in range(count):
-            source, card = draw.choice(self.runs), RUNNERS[runner](night, draw)
+            if real := runner == RECORDED_CARDS:
+                card = draw.randrange(len(self.cards))
+                source = draw.choice(self.cards[card])
+            else:
+                source, card = draw.choice(self.runs), RUNNERS[runner](night, draw)
             records = []
             for name in self.names:
-                scale = plant(night) * math.exp(offsets[card][name])
+                scale = plant(night) * (1 if real else math.exp(offsets[card][name]))
                 drawn = draw.sample(source[name].rounds, ROUNDS)
                 records.append(replace(_scaled(source[name], drawn, scale), card=f"card{card}"))
             yield _run(night, records)
@@ -96,8 +102,8 @@ def _history(runs: Iterable[Run]) -> History:
 
 
 def _card_spread(name: str, cards: Sequence[Sequence[Cases]]) -> float:
-    logs = [[math.log(run[name].time_us) for run in runs if name in run] for runs in cards]
-    means = [fmean(card) for card in logs if card]
+    logs = [[math.log(run[name].time_us) for run in runs] for runs in cards]
+    means = list(map(fmean, logs))
     return max(stdev(means) if len(means) > 1 else 0, LEAST_CARD_SPREAD)
 
 
@@ -134,16 +140,15 @@ def main(histories: int) -> None:
     seeds = range(1000, 1000 + histories)  # none that the detection was tuned on
     for model in sorted(path.name for path in FOLDER.iterdir()):
         noise = Noise(model)
-        print(f"\n{model}: {len(noise.runs)} runs of {len(noise.names)} cases on one card")
-        if len(noise.runs) < FEWEST_RUNS:
-            continue
-        middle = len(noise.runs) // 2
-        flagged = sum(bool(trend.changes) for trend in noise.as_recorded(unchanged).trends)
-        caught = sum(has_step(one, middle) for one in noise.as_recorded(step(middle)).trends)
-        print(f"As recorded, {flagged} are flagged. With a 3% step halfway, {caught} have it.\n")
+        print(f"\n{model}: {len(noise.names)} cases; runs by card: {list(map(len, noise.cards))}")
+        if len(noise.runs) >= FEWEST_RUNS:
+            middle = len(noise.runs) // 2
+            flagged = sum(bool(trend.changes) for trend in noise.as_recorded(unchanged).trends)
+            caught = sum(has_step(one, middle) for one in noise.as_recorded(step(middle)).trends)
+            print(f"As recorded, {flagged} are flagged. With a 3% step halfway, {caught} have it.")
         print("| Runners | Flagged, 60 unchanged nights | 365 | 3% step | on its night | Creep |")
         print("|---|---|---|---|---|---|")
-        for runner in RUNNERS:
+        for runner in (RECORDED_CARDS, *RUNNERS):
 
             def trends(count: int, plant: Plant, noise=noise, runner=runner) -> list[Trend]:
                 made = (noise.history(count, runner, plant, seed) for seed in seeds)
