@@ -1,5 +1,6 @@
 """The workflows in examples/ci: linted, held to their promises, and their shell steps run."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -179,3 +180,24 @@ def test_the_pre_merge_step_passes_its_build_as_one_word_and_keeps_status_3(forg
     assert forge.step("pre-merge", job, "Compare", BUILD="make 'a b' $(touch x)") == 3
     words = (forge.clone / "words").read_text().splitlines()
     assert words[:5] == ["ab", "--base", "HEAD^1", "--build", "make 'a b' $(touch x)"]
+
+
+@pytest.mark.skipif(not shutil.which("jq"), reason="needs jq, which stands in for gh's own")
+@pytest.mark.parametrize(
+    ("has_ours", "request_made"),
+    [(True, "-X PATCH repos/o/r/issues/comments/1"), (False, "repos/o/r/issues/5/comments")],
+)
+def test_the_comment_replaces_only_its_own(forge, has_ours, request_made):
+    (step,) = (step for step in JOBS["pre-merge", "comment"]["steps"] if "run" in step)
+    mark, bot = step["env"]["MARK"], "github-actions[bot]"
+    thread = [(1, bot, f"{mark}\nold")] * has_ours + [(2, bot, "Coverage"), (3, "someone", mark)]
+    comments = [{"id": n, "user": {"login": who}, "body": body} for n, who, body in thread]
+    forge.start()
+    (forge.clone / "thread").write_text(json.dumps(comments))
+    (forge.clone / "report.md").write_text("## Passed\n")
+    script = 'if [ "$2" = --paginate ]; then jq "$5" thread; else echo "$*" >> sent; fi'
+    forge.program(forge.root / "tools/gh", script)
+    assert forge.shell(step["run"], MARK=mark, GH_REPO="o/r", NUMBER="5") == 0
+    sent = (forge.clone / "sent").read_text()
+    assert sent == f"api --silent {request_made} -F body=@comment.md\n"
+    assert (forge.clone / "comment.md").read_text() == f"{mark}\n## Passed\n"

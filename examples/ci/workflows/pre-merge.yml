@@ -64,7 +64,17 @@ jobs:
           GH_TOKEN: ${{ github.token }}
           GH_REPO: ${{ github.repository }}
           NUMBER: ${{ github.event.pull_request.number }}
-        run: gh pr comment "$NUMBER" --body-file report.md --edit-last --create-if-none
+          MARK: <!-- perfsuite -->
+        # Every workflow comments as the same user, so its last comment may be another's.
+        run: |
+          { echo "$MARK"; cat report.md; } > comment.md
+          ours='.[] | select(.user.login == "github-actions[bot]" and (.body | startswith(env.MARK))) | .id'
+          ids=$(gh api --paginate "repos/$GH_REPO/issues/$NUMBER/comments" --jq "$ours")
+          if [ -n "$ids" ]; then
+            gh api --silent -X PATCH "repos/$GH_REPO/issues/comments/${ids##*$'\n'}" -F body=@comment.md
+          else
+            gh api --silent "repos/$GH_REPO/issues/$NUMBER/comments" -F body=@comment.md
+          fi
 
   # A fork gets GitHub's own runner, with no GPU and no secrets.
   compiled:
