@@ -2,14 +2,16 @@
 
 import gc
 import io
+import os
 import sys
+import traceback
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import click
 
-from perfsuite.core.errors import InputError
+from perfsuite.core.errors import FileError, InputError
 from perfsuite.core.runs import ExitStatus
 from perfsuite.report.formats import FORMATS
 from perfsuite.report.lines import Line, printable
@@ -45,6 +47,11 @@ def plain_errors() -> Iterator[None]:
     except KeyboardInterrupt:  # click would exit 1, which means a regression
         click.echo("Interrupted.", err=True)
         sys.exit(ExitStatus.UNDECIDED)
+    except (click.ClickException, click.exceptions.Exit, click.Abort):
+        raise
+    except Exception:  # and so would Python
+        traceback.print_exc()
+        sys.exit(ExitStatus.BAD_INPUT)
 
 
 @contextmanager
@@ -70,7 +77,13 @@ def show(report: str | Iterable[Line], output: Path | None = None) -> None:
         return
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8" if is_document else None, errors="backslashreplace")
-    click.echo(report, nl=False)
+    try:
+        click.echo(report, nl=False)
+    except OSError as error:
+        # What is left in the buffer would fail again at exit, and change the status.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if not isinstance(error, BrokenPipeError):  # a reader such as `head` has had enough
+            raise FileError(f"Cannot write the report: {str(error.strerror).lower()}.") from None
 
 
 def check_output(output: Path | None, inputs: Iterable[Path]) -> None:

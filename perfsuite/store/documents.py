@@ -70,7 +70,9 @@ def convert(content: object, schema: type[_T], path: Path, *, within: str = "") 
         return msgspec.convert(content, schema, str_keys=True)
     except msgspec.ValidationError as error:
         cause = _in_plain_words(str(error))
-        raise unreadable(path, f"in {within}, {cause}" if within else cause) from None
+    except UnicodeEncodeError as error:  # a lone surrogate where a fixed word belongs
+        cause = f"there is an unknown value {error.object!r}"
+    raise unreadable(path, f"in {within}, {cause}" if within else cause)
 
 
 def _in_plain_words(complaint: str) -> str:
