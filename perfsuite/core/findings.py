@@ -11,6 +11,7 @@ from perfsuite.core.causes import ALL_ELSE_EQUAL, NO_CAUSE
 from perfsuite.core.gate import Case
 from perfsuite.core.records import Record
 from perfsuite.core.sides import disturbance
+from perfsuite.core.verdicts import Judgement
 
 # A gain comes before no change, so that one card's or compiler's gain is not hidden.
 GRAVEST_FIRST = ("invalid", "slower", "new", "inconclusive", "faster", "same")
@@ -54,6 +55,10 @@ def gravest_first(cases: Iterable[Case]) -> list[Case]:
     return sorted(cases, key=lambda case: (gravity(case), size(case)))
 
 
+def is_over_tolerance(judgement: Judgement) -> bool:
+    return (judgement.ratio or 0) > 1 + (judgement.tolerance or 0)
+
+
 def is_regression(case: Case) -> bool:
     return case.judgement.verdict in ("slower", "invalid")
 
@@ -89,7 +94,7 @@ def _leading_cause(case: Case) -> str | None:
     judgement = case.judgement
     if judgement.verdict == "invalid" or NO_CAUSE in judgement.causes:
         return None
-    held = not judgement.ratio or judgement.ratio <= 1 + (judgement.tolerance or 0)
+    held = not is_over_tolerance(judgement)
     if isinstance(case.record, Record) and held and not judgement.accepted_by:
         return None  # it missed a bound of its test's, which the changes since OLD do not explain
     causes = judgement.causes

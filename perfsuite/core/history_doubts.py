@@ -8,10 +8,11 @@ import numpy as np
 from msgspec.structs import replace
 
 from perfsuite.core.causes import ALL_ELSE_EQUAL, added_costs
+from perfsuite.core.findings import is_over_tolerance
 from perfsuite.core.history_fit import CARDS_OF_A_FLEET
 from perfsuite.core.history_log import Change, Night
 from perfsuite.core.history_series import Series, record_of
-from perfsuite.core.history_times import accepted_or_not, is_news, is_over_tolerance
+from perfsuite.core.history_times import accepted_or_not, is_news
 from perfsuite.core.records import CardState, Record, Round
 
 _NIGHTS_AT_A_HANDOVER = 5

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from perfsuite.core.causes import added_costs
+from perfsuite.core.findings import is_over_tolerance
 from perfsuite.core.history_fit import Floats, Move
 from perfsuite.core.history_log import Change
 from perfsuite.core.history_series import Series, record_of
@@ -18,10 +19,6 @@ def timing_changes(series: Series) -> list[Change]:
     steps = dict(_steps(series))
     found = {**dict(_creep(series, list(steps))), **dict(_costs(series, list(steps))), **steps}
     return [_with_state(series, move, change) for move, change in found.items()]
-
-
-def is_over_tolerance(judgement: Judgement) -> bool:
-    return (judgement.ratio or 0) > 1 + (judgement.tolerance or 0)
 
 
 def is_news(judgement: Judgement) -> bool:

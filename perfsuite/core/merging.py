@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from perfsuite.core.findings import gravity
 from perfsuite.core.gate import Case
 from perfsuite.core.records import Record
-from perfsuite.core.runs import ExitStatus, Mishap, Run, exit_status
+from perfsuite.core.runs import ExitStatus, Mishap, Run, exit_status, oldest_first
 from perfsuite.core.sides import Key, key_of
 from perfsuite.core.units import first_few
 
@@ -21,9 +21,13 @@ class Merged(NamedTuple):
     parts: Mapping[str, Run]  # by file
 
     @property
+    def parts_by_gravity(self) -> list[tuple[str, Run]]:
+        return sorted(self.parts.items(), key=lambda part: _STATUSES.index(exit_status(part[1])))
+
+    @property
     def exit_status(self) -> ExitStatus:
         """The gravest of the parts': one job's cases must not cover for a job that has none."""
-        return min(map(exit_status, self.parts.values()), key=_STATUSES.index)
+        return exit_status(self.parts_by_gravity[0][1])
 
 
 def merge(runs: Mapping[str, Run], benchmarks: Mapping[str, Run] | None = None) -> Merged:
@@ -40,7 +44,7 @@ def merge(runs: Mapping[str, Run], benchmarks: Mapping[str, Run] | None = None) 
     if len(parts) == 1:
         return Merged(next(iter(parts.values())), parts)
     repeats: dict[Key, list[tuple[str, Case]]] = defaultdict(list)
-    for name, run in sorted(parts.items(), key=lambda part: part[1].started or "", reverse=True):
+    for name, run in sorted(parts.items(), key=lambda part: oldest_first(part[1]), reverse=True):
         for case in run.cases:
             repeats[key_of(case)].append((name, case))
     with_shipped = [run for run in parts.values() if any(c.shipped_baseline for c in run.cases)]

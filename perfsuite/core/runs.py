@@ -1,5 +1,6 @@
 """Everything that one run found."""
 
+from datetime import UTC, datetime
 from enum import IntEnum
 from typing import Literal
 
@@ -31,6 +32,15 @@ class Run(Plain, frozen=True):
     perfsuite: str | None = None  # the version that ran
 
     @property
+    def started_at(self) -> datetime | None:
+        try:
+            started = datetime.fromisoformat(self.started or "")
+            # Older releases of pytest-benchmark write UTC without saying so.
+            return started.astimezone(UTC) if started.tzinfo else started.replace(tzinfo=UTC)
+        except (ValueError, OverflowError):
+            return None
+
+    @property
     def short_commit(self) -> str | None:
         return self.commit and self.commit[:10] + (" with local changes" if self.dirty else "")
 
@@ -42,6 +52,11 @@ class Run(Plain, frozen=True):
         if self.strict and not self.cases:
             return "no case was judged"
         return None
+
+
+def oldest_first(run: Run) -> datetime:
+    """A key to sort by. A run that does not say when it ran counts as the oldest."""
+    return run.started_at or datetime.min.replace(tzinfo=UTC)
 
 
 class ExitStatus(IntEnum):

@@ -12,7 +12,7 @@ from perfsuite.core.devices import Device
 from perfsuite.core.gate import Case
 from perfsuite.core.mishaps import own_mishaps
 from perfsuite.core.records import CodeRecord, Record
-from perfsuite.core.runs import Mishap, Run
+from perfsuite.core.runs import Mishap, Run, oldest_first
 from perfsuite.core.verdicts import Judgement
 
 _UNJUDGED = Judgement("new")
@@ -121,7 +121,7 @@ def _distinct(runs: Sequence[Run]) -> list[Run]:
     for run in runs:
         if run not in kept:
             kept.append(run)
-    return sorted(kept, key=lambda run: run.started or "")
+    return sorted(kept, key=oldest_first)
 
 
 def _by_key(runs: Sequence[Run]) -> dict[Key, list[Case]]:

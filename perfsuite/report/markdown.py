@@ -12,6 +12,7 @@ from perfsuite.report.lines import printable
 _MOST_BYTES = 64_000
 _LONGEST_TEXT = 500
 _INERT_WORD = re.compile(r"(?!.*(www\.|gh-\d))\(?([^\W_]|[-+.,%'/×→…]|(?<=\w)_(?=[^\W_]))*[).,:;]*")
+_TIME_OF_DAY = re.compile(r"\d\d:\d\d:\d\d")
 _OPENS_A_BLOCK = re.compile(r"[-+]+|\d+[.)]")
 
 
@@ -38,12 +39,16 @@ def escape(text: str) -> str:
     Backslashes would not do: GitHub finds mentions, links and emoji after it has removed them.
     """
     words = _clipped(text).split()
-    return " ".join(
-        word
-        if _INERT_WORD.fullmatch(word.lower()) and (index or not _OPENS_A_BLOCK.fullmatch(word))
-        else code(word)
-        for index, word in enumerate(words)
-    )
+    return " ".join(_word(word, opens=not index) for index, word in enumerate(words))
+
+
+def _word(word: str, *, opens: bool) -> str:
+    inert = _INERT_WORD.fullmatch(word.lower()) or _TIME_OF_DAY.fullmatch(word)
+    if inert and not (opens and _OPENS_A_BLOCK.fullmatch(word)):
+        return word
+    # A sentence's full stop is no part of an option that the reader copies.
+    bare = word.rstrip(".,") or word
+    return code(bare) + word[len(bare) :]
 
 
 def table(

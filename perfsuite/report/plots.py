@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from perfsuite.core import peaks
 from perfsuite.core.devices import Device, model_key
+from perfsuite.core.findings import is_over_tolerance
 from perfsuite.core.gate import Case
 from perfsuite.core.records import Record
 from perfsuite.core.roofline import traffic
@@ -95,7 +96,8 @@ def rounds(case: Case) -> Rounds | None:
     old, new = judgement.baseline_rounds_us, record.times_us
     start = len(old) + 1 if old else 0
     limit_us, marks = None, [*old, *new]
-    if judgement.baseline_us and judgement.tolerance:
+    # A case that missed its share or its speed-up did not fail by this limit.
+    if judgement.baseline_us and judgement.tolerance and is_over_tolerance(judgement):
         limit_us = judgement.baseline_us * (1 + judgement.tolerance)
         marks += [judgement.baseline_us, limit_us]
     x = Axis(-1, start + len(new))

@@ -40,8 +40,8 @@ def _sections(run: Run) -> Iterator[list[Line]]:
 
 
 def origin(run: Run) -> str:
-    started = (run.started or "").replace("T", " ", 1).replace("+00:00", " UTC")
-    facts = (started and f"at {started}", run.commit and f"on commit {run.short_commit}")
+    started = f"at {run.started_at:%Y-%m-%d %H:%M:%S} UTC" if run.started_at else ""
+    facts = (started, run.commit and f"on commit {run.short_commit}")
     return f"Run {' '.join(filter(None, facts))}." if any(facts) else ""
 
 
@@ -49,7 +49,7 @@ def part_lines(merged: Merged) -> Iterator[Line]:
     """Say how each run of several ended, so that none can fail or come back empty unseen."""
     if len(merged.parts) == 1:
         return
-    for name, run in merged.parts.items():
+    for name, run in merged.parts_by_gravity:
         models = sorted({record.device for record in _timings(run)})
         ending, colour = _ENDINGS[exit_status(run)]
         facts = [

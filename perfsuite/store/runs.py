@@ -36,7 +36,7 @@ def read_source_or_json(path: Path) -> Source | object:
     data = read_as_utf8(path)
     if run := RUN.decode_as_written(data, Run):
         return Source(run)
-    document = parse_json(data, path)
+    document: object = parse_json(data, path)
     if RUN.recognises(document):
         return Source(RUN.decode(document, Run, path))
     if pytest_benchmark.recognises(document):

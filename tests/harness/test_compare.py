@@ -215,7 +215,7 @@ def test_records_that_cannot_count(compare, old, new, verdict, status):
 
 
 def test_only_runs_like_the_newest_are_kept(compare):
-    new = [run(case(), started="2030-02"), run(case(500, inputs="other"), started="2030-01")]
+    new = [run(case(), started="2030-02-01"), run(case(500, inputs="other"), started="2030-01-01")]
     found = compare(run(case(seed=1)), new)
     assert found.result == (["same"], 0)
     assert "only those that match the newest run" in found.text

@@ -19,6 +19,7 @@ from perfsuite.core.gate import Policy, decide
 from perfsuite.core.records import Facts, Kernel, Record
 from perfsuite.core.roofline import roofline
 from perfsuite.core.runs import Mishap, Run
+from perfsuite.core.verdicts import Judgement
 from perfsuite.core.work import Work
 from perfsuite.report.charts import linear_axis, log_axis
 from perfsuite.store.runs import read_run, write_run
@@ -264,3 +265,9 @@ def test_a_page_that_cannot_be_written_is_refused_before_the_run(scratch, path):
     refused = scratch.run(f"--perf-html={path.format(scratch.run_file)}")
     assert refused.ret == pytest.ExitCode.USAGE_ERROR
     assert "--perf-html" in refused.stderr.str()
+
+
+def test_a_missed_speed_up_is_not_drawn_under_a_limit_that_it_kept(page):
+    claim = Judgement("slower", "is 1.1× as fast as plain, not 2×")
+    page.open(Run((decide(record(), baseline(), Policy(), claim=claim),)))
+    assert page.each(".regression .label") == ["old", "new"]

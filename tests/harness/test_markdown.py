@@ -120,3 +120,14 @@ def test_a_comment_fits_whatever_it_holds(count, padding, kinds):
 )
 def test_the_headline_claims_no_more_than_was_shown(case, headline):
     assert comment(case).startswith(f"## {headline}\n")
+
+
+def test_an_option_is_shown_without_its_sentences_full_stop():
+    assert "record with `--perf-update=new`." in comment(decide(record(), None, Policy()))
+
+
+@pytest.mark.parametrize(
+    "started", ["2026-03-01T03:17:00Z", "2026-03-01T03:17:00.25", "2026-02-28T22:17:00-05:00"]
+)
+def test_the_time_of_a_run_reads_the_same_however_it_was_written(started):
+    assert "Run at 2026-03-01 03:17:00 UTC." in comment(started=started)

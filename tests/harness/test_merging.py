@@ -72,7 +72,7 @@ def test_no_job_hides_behind_another(report, other, status, said, form):
     [(110, 110, "the gravest of 2 runs, from jobs/a"), (101, 100, "newest of 2 runs, from jobs/b")],
 )
 def test_a_case_in_several_runs_of_one_device_is_one_row(report, older_us, shown_us, note):
-    runs = {"a": run(older_us, started="2030-01"), "b": run(started="2030-02")}
+    runs = {"a": run(older_us, started="2030-01-01"), "b": run(started="2030-02-01")}
     (case,) = json.loads(report(runs, "jobs", "--format=json").output)["cases"]
     assert case["time_us"] == pytest.approx(shown_us, rel=0.002)
     assert note in case["notes"][0]
@@ -118,3 +118,14 @@ def test_every_format_is_made_without_torch_and_on_any_console(report, form):
     assert ("jinja2" in imported) == (form == "html")
     micro = {"text": b" \xb5s", "json": b" \\u00b5s"}.get(form, " µs".encode())
     assert micro in done.stdout
+
+
+def test_the_gravest_runs_are_listed_first(report):
+    runs = {"a": run(device="a100"), "b": Run(()), "c": run(110)}
+    lines = report(runs).output.splitlines()
+    assert [line.split("/")[1] for line in lines if line.startswith("jobs/")] == ["c", "b", "a"]
+
+
+def test_the_newest_repeat_is_chosen_by_the_instant(report):
+    runs = {"a": run(started="2026-01-01T09:00+09:00"), "b": run(101, started="2026-01-01T01:00Z")}
+    assert "the newest of 2 runs, from jobs/b/" in report(runs).output
