@@ -74,8 +74,9 @@ def working_files(root: Path) -> list[Path]:
     return files
 
 
-def lend_ignored_files(root: Path, target: Path, sources: set[Path]) -> None:
-    """Fill in what git does not hold and the tests may need: data, generated and built files."""
+def lend_ignored_files(root: Path, target: Path, sources: set[Path]) -> set[Path]:
+    """Fill in what git does not hold, such as data and built files. Return their own paths."""
+    lent = set()
     for name in _ignored(root, Path(), sources, {up for file in sources for up in file.parents}):
         source, copy = root / name, target / name
         # A commit may have a file or a link where the working tree has a folder.
@@ -90,6 +91,8 @@ def lend_ignored_files(root: Path, target: Path, sources: set[Path]) -> None:
             else:
                 copy.parent.mkdir(parents=True, exist_ok=True)
                 copy.symlink_to(source)
+            lent.add(name)
+    return lent
 
 
 def _ignored(root: Path, folder: Path, sources: set[Path], homes: set[Path]) -> Iterator[Path]:

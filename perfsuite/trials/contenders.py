@@ -15,8 +15,10 @@ from perfsuite.store.runs import read_own_run
 from perfsuite.trials import checkouts, redirect
 from perfsuite.trials.arguments import for_copy, named_tests
 from perfsuite.trials.bench import WITNESS, Bench, inherited_path
+from perfsuite.trials.caches import fresh_caches
 from perfsuite.trials.commands import complaint, run_logged
 from perfsuite.trials.git import clean_environment
+from perfsuite.trials.testimony import Testimony
 
 NATIVE_SOURCES = {
     **dict.fromkeys((".c", ".cc", ".cpp", ".cxx", ".cu", ".pyx", ".rs"), "source"),
@@ -47,15 +49,10 @@ class Contender:
         self._folder = self.copy / Path.cwd().resolve().relative_to(bench.tree)
         self.files: list[Path] = []
         self.runs: list[Run] = []
-        self.modules: dict[str, Path] = {}
-        self.native_files: set[Path] = set()
-        self.tolerance: str | None = None  # from the project's settings
+        self.lent: set[Path] = set()  # the user's ignored files, which it did not build
+        self.seen = Testimony()
         self._prefers_own_packages = False
         self._longest_s = 0.0
-
-    @property
-    def loaded(self) -> set[Path]:
-        return {*self.modules.values(), *self.native_files}
 
     def prepare(self, *, prefer_own_packages: bool) -> None:
         """Copy and build. Its own packages can come before those that are installed as copies."""
@@ -74,12 +71,16 @@ class Contender:
             bench.say(f"Building {self.name}")
             # With these, pip installs for this side alone, and `python` is this side's.
             search = os.pathsep.join((os.path.dirname(self._python), *os.get_exec_path()))
-            variables = clean_environment() | {"PIP_TARGET": str(self._site), "PATH": search}
+            # A generator that it runs must import this side's code, as the tests do.
+            variables = self._environment(self.home) | {
+                "PIP_TARGET": str(self._site),
+                "PATH": search,
+            }
             log = self.home / "build.log"
             if run_logged(bench.build, self._folder, variables, log):
                 raise DoesNotRunError(self.name, f"its build failed with {_complaint_in(log)}")
         # After the build, which would take the user's old objects for its own.
-        checkouts.lend_ignored_files(bench.tree, self.copy, bench.sources)
+        self.lent = checkouts.lend_ignored_files(bench.tree, self.copy, bench.sources)
 
     def borrow_tests(self) -> None:
         """Take from the working tree the test files that were asked for, and that it lacks."""
@@ -110,16 +111,8 @@ class Contender:
         if arguments is None:
             return Run(())
         notes = Path(tempfile.mkdtemp(prefix="process-", dir=self.home))
-        plan, run_file, log = notes / "plan.json", notes / "run.json", notes / "log"
-        orders = {
-            "tree": str(bench.tree),
-            "copy": str(self.copy),
-            "notes": str(notes),
-            "tests": None if tests is None else sorted(tests),
-            "shipped_suite": bench.shipped_suite,
-            "native_suffixes": [*NATIVE_SOURCES, *_BINARIES] if self._prefers_own_packages else [],
-        }
-        plan.write_text(json.dumps(orders))
+        run_file, log = notes / "run.json", notes / "log"
+        environment = self._environment(notes, tests)
         workers = ["-n0"] if not in_worker else ["-n1"] if bench.several_cards else []
         ours = [
             *("-p", WITNESS, "--color=no", "--continue-on-collection-errors", *workers),
@@ -129,9 +122,9 @@ class Contender:
         command = [self._python, "-P", "-m", "perfsuite", "run", *arguments, *ours]
         timeout_s = None if in_worker else _PATIENCE_S + 10 * self._longest_s
         start = time.monotonic()
-        status = run_logged(command, self._folder, self._environment(plan), log, timeout_s)
+        status = run_logged(command, self._folder, environment, log, timeout_s)
         self._longest_s = max(self._longest_s, time.monotonic() - start)
-        self._read_notes(notes)
+        self.seen.add(notes)
         if not in_worker and (status is None or not run_file.exists()):
             return None
         run = read_own_run(run_file) if run_file.exists() else None
@@ -141,18 +134,30 @@ class Contender:
             raise DoesNotRunError(self.name, f"pytest stopped with {_complaint_in(log)}")
         return run
 
-    def _environment(self, plan: Path) -> dict[str, str]:
+    def _environment(self, notes: Path, tests: Collection[str] | None = None) -> dict[str, str]:
+        """Write a process's orders among its notes, and return the variables that lead to them."""
+        bench, plan = self.bench, notes / "plan.json"
+        orders = {
+            "tree": str(bench.tree),
+            "copy": str(self.copy),
+            "notes": str(notes),
+            "tests": None if tests is None else sorted(tests),
+            "shipped_suite": bench.shipped_suite,
+            "native_suffixes": [*NATIVE_SOURCES, *_BINARIES] if self._prefers_own_packages else [],
+        }
+        plan.write_text(json.dumps(orders))
         own: list[Path] = [self._site] if self._site.exists() else []
         if self._prefers_own_packages:
             own += self._package_roots()
-        search = (self.bench.injected, *own, *inherited_path())
         variables = clean_environment() | {
             redirect.PLAN: str(plan),
-            "PYTHONPATH": os.pathsep.join(map(str, search)),
+            "PYTHONPATH": os.pathsep.join(map(str, (bench.injected, *own, *inherited_path()))),
             # torch keeps an extension by its name, so the sides would overwrite each other's.
             "TORCH_EXTENSIONS_DIR": str(self.home / "extensions"),
+            # Not in its home, where a binary counts as one that it built from native sources.
+            **fresh_caches(bench.scratch / "caches" / self.home.name),
         }
-        in_place = {} if self.bench.in_repository else {"PYTHONDONTWRITEBYTECODE": "1"}
+        in_place = {} if bench.in_repository else {"PYTHONDONTWRITEBYTECODE": "1"}
         return variables | in_place
 
     def _package_roots(self) -> list[Path]:
@@ -162,18 +167,6 @@ class Contender:
         projects = [up for up in above if any((up / marker).exists() for marker in markers)]
         roots = (root for project in projects for root in (project / "src", project))
         return [root for root in roots if root.is_dir() and not (root / "__init__.py").exists()]
-
-    def _read_notes(self, notes: Path) -> None:
-        for file in notes.glob("*.jsonl"):
-            for line in file.read_text("ascii").split("\n")[:-1]:  # a kill may cut the last short
-                seen = json.loads(line)
-                self.modules |= {name: _real(path) for name, path in seen["modules"].items()}
-                self.native_files.update(map(_real, seen["files"]))
-                self.tolerance = seen["tolerance"]
-
-
-def _real(path: str) -> Path:
-    return Path(os.path.realpath(path))
 
 
 def _complaint_in(log: Path) -> str:

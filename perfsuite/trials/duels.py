@@ -11,8 +11,8 @@ from perfsuite.core.mishaps import id_of_test
 from perfsuite.core.records import Record
 from perfsuite.core.runs import Run
 from perfsuite.core.sides import Key, disturbance, key_of, side_of_runs
-from perfsuite.core.units import counted, first_few, parse_tolerance
-from perfsuite.trials import provenance
+from perfsuite.core.units import counted, parse_tolerance
+from perfsuite.trials import gaps, provenance
 from perfsuite.trials.contenders import Contender
 
 # The rounds of one process share its luck, such as an autotuner's choice. So a slowdown must
@@ -33,7 +33,8 @@ def duel(
             what = "" if tests is None else f", {counted(len(tests), 'test')}"
             side.bench.say(f"Measuring {side.name} (process {len(side.runs) + 1}{what})")
             side.measure(tests)
-        found = judged(old.runs, new.runs, with_settings(policy, new))
+        policy = with_settings(policy, new)
+        found = judged(old.runs, new.runs, policy)
         unconfirmed = {
             key
             for key, case in found.cases.items()
@@ -50,7 +51,7 @@ def duel(
         key: _unconfirmed(case, policy) if key in unconfirmed else case
         for key, case in found.cases.items()
     }
-    doubts = (*provenance.doubts(old, new), *_gaps(found, old.name))
+    doubts = (*provenance.doubts(old, new), *gaps.doubts(found, old.name, policy))
     return dataclasses.replace(found, cases=cases, names=(old.name, new.name), doubts=doubts)
 
 
@@ -59,8 +60,8 @@ def judged(old: Sequence[Run], new: Sequence[Run], policy: Policy) -> Comparison
 
 
 def with_settings(policy: Policy, side: Contender) -> Policy:
-    if policy.tolerance is None and side.tolerance:
-        return dataclasses.replace(policy, tolerance=parse_tolerance(side.tolerance))
+    if policy.tolerance is None and side.seen.tolerance:
+        return dataclasses.replace(policy, tolerance=parse_tolerance(side.seen.tolerance))
     return policy
 
 
@@ -95,14 +96,3 @@ def _unconfirmed(case: Case, policy: Policy) -> Case:
     reason = f"is inconclusive: it {case.judgement.reason}, but too few processes bear that out"
     judgement = replace(case.judgement, verdict="inconclusive", reason=reason, accepted_by=None)
     return replace(case, judgement=judgement, outcome="failed" if policy.strict else "skipped")
-
-
-def _gaps(found: Comparison, old_name: str) -> Iterator[str]:
-    """A case is no mere addition if the other side has its test and could not run it."""
-    failed = {mishap.test: mishap for mishap in found.old.mishaps if mishap.outcome == "failed"}
-    tests = dict.fromkeys(id_of_test(found.cases[key]) for key in found.only_new)
-    if broken := [test for test in tests if test in failed]:
-        why = failed[broken[0]].reason
-        yield f"{first_few(broken)} failed in {old_name}, which left nothing to compare with: {why}"
-    if tests and found.old.errors:
-        yield f"{old_name} had an error, so the cases that it lacks may not be new."

@@ -3,15 +3,16 @@
 import dataclasses
 import re
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from perfsuite.core.comparison import Comparison
 from perfsuite.core.errors import InputError
 from perfsuite.core.gate import Policy
+from perfsuite.core.units import first_few
 from perfsuite.store.runs import write_run
-from perfsuite.trials import git
+from perfsuite.trials import git, provenance
 from perfsuite.trials.arguments import named_tests
 from perfsuite.trials.bench import find_interpreter, open_bench
 from perfsuite.trials.contenders import Contender
@@ -46,12 +47,17 @@ class Match:
                 for side in (new, old):  # the working tree first, since its owner may be editing
                     side.prepare(prefer_own_packages=commit is not None)
                 found = duel(old, new, policy)
-                if commit is None and _found_no_test(found) and not named_tests(self.arguments):
+                if (
+                    commit is None
+                    and _found_no_test(found, new)
+                    and not named_tests(self.arguments)
+                ):
                     say("No test here uses perfsuite, so its own suite is compared.")
                     bench.shipped_suite, old.runs, new.runs = True, [], []
                     found = duel(old, new, policy)
             finally:
                 self._keep_runs(old, new)
+            found = dataclasses.replace(found, notes=tuple(self._notes(found, old, new)))
         return _noting_no_gpu(found, old, new)
 
     def _root(self) -> Path | None:
@@ -68,14 +74,24 @@ class Match:
         ref = ref and re.sub(r"^([0-9a-f]{10})[0-9a-f]{30,}$", r"\1", ref)
         return (ref or "the working tree") + (f" under {python}" if python else "")
 
+    def _notes(self, found: Comparison, old: Contender, new: Contender) -> Iterator[str]:
+        """Say why a pass may mean less than it seems to."""
+        if self.base is not None and not provenance.changed_files(old, new):
+            yield f"The working tree has the same files as {self._name(self.base, None)}."
+        if (self.base_python or self.python) and found.compared and not found.versions:
+            yield "No version that is recorded differs between the two environments."
+        if left_out := sorted(new.seen.left_out):
+            yield f"Only pytest-benchmark times {first_few(left_out)}, so that was not compared."
+
     def _keep_runs(self, *sides: Contender) -> None:
         for name, side in zip(_KEPT, sides, strict=True):
             for number, run in enumerate(side.runs if self.keep else (), 1):
                 write_run(Path(self.keep or "", name, f"{number}.json"), run)
 
 
-def _found_no_test(found: Comparison) -> bool:
-    return not any(side.cases or side.mishaps or side.errors for side in (found.old, found.new))
+def _found_no_test(found: Comparison, new: Contender) -> bool:
+    ran = any(side.cases or side.mishaps or side.errors for side in (found.old, found.new))
+    return not (ran or new.seen.has_tests)
 
 
 def _noting_no_gpu(found: Comparison, old: Contender, new: Contender) -> Comparison:

@@ -4,6 +4,8 @@ This file is copied out as `sitecustomize`, so that it also runs in workers and 
 under another version of perfsuite. It imports only the standard library.
 """
 
+from __future__ import annotations  # a build may run an older Python
+
 import importlib.machinery
 import importlib.util
 import json

@@ -25,6 +25,8 @@ class Witness:
         self._modules: dict[str, str] = {}
         self._files: set[str] = set()
         self._opened: set[str] = set()
+        self._has_tests = False
+        self._left_out: list[str] = []
         self._suffixes = tuple(plan["native_suffixes"])
         if self._suffixes:
             sys.addaudithook(self._audit)
@@ -41,14 +43,21 @@ class Witness:
         if isinstance(word, str | Path) and str(word).endswith(self._suffixes):
             self._opened.add(os.path.abspath(word))
 
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_collection_modifyitems(
+        self, items: list[pytest.Item]
+    ) -> Generator[None, None, None]:
+        self._has_tests = any(_uses(item, "perf", "codegen") for item in items)  # before any -k
+        yield
         project, wanted = Project(self._config), self._plan["tests"]
+        ours = {item for item in items if _uses(item, "perf", "codegen")}
+        self._left_out = [
+            project.test_id(item) for item in items if item not in ours and _uses(item, "benchmark")
+        ]
         items[:] = [
             item
             for item in items
-            if not {"perf", "codegen"}.isdisjoint(getattr(item, "fixturenames", ()))
-            and (wanted is None or project.test_id(item) in wanted)
+            if item in ours and (wanted is None or project.test_id(item) in wanted)
         ]
 
     def pytest_runtest_logfinish(self) -> None:
@@ -72,9 +81,16 @@ class Witness:
             "modules": modules,
             "files": sorted(files),
             "tolerance": tolerance or self._config.getini("perf_tolerance") or None,
+            "has_tests": self._has_tests,
+            "left_out": self._left_out,
         }
+        self._left_out = []
         with Path(self._plan["notes"], f"{os.getpid()}.jsonl").open("a", encoding="ascii") as notes:
             notes.write(json.dumps(seen) + "\n")
+
+
+def _uses(item: pytest.Item, *fixtures: str) -> bool:
+    return any(name in fixtures for name in getattr(item, "fixturenames", ()))
 
 
 def _mapped_files() -> set[str]:

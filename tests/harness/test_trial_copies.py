@@ -14,6 +14,7 @@ from repositories import Repository
 from perfsuite.core.errors import InputError
 from perfsuite.trials import checkouts, redirect
 from perfsuite.trials.arguments import for_copy
+from perfsuite.trials.caches import fresh_caches
 
 
 @pytest.fixture
@@ -149,3 +150,15 @@ def test_paths_among_the_arguments_follow_the_copy(tmp_path, monkeypatch):
     expected = ["-k", "gemm", f"{copy}/gemm/test_a.py::t[a=1]", f"--ignore={copy}/gemm/x"]
     assert for_copy(given, tree, copy) == expected
     assert for_copy([str(Path("gemm/test_new.py")), "-v"], tree, copy) is None
+
+
+def test_only_host_stubs_pass_between_caches_and_no_tuning_is_kept(tmp_path):
+    first = fresh_caches(tmp_path / "old")
+    kept = {"a/cuda_utils.abi3.so": "1", "b/kernel.cubin": "2"}
+    for name, text in (kept | {"c/kernel.autotune.json": "3"}).items():
+        (path := Path(first["TRITON_CACHE_DIR"], name)).parent.mkdir()
+        path.write_text(text)
+    other, second = fresh_caches(tmp_path / "new"), fresh_caches(tmp_path / "old")
+    assert contents(Path(other["TRITON_CACHE_DIR"])) == {"a/cuda_utils.abi3.so": "1"}
+    assert contents(Path(second["TRITON_CACHE_DIR"])) == kept
+    assert second["TORCHINDUCTOR_CACHE_DIR"] != first["TORCHINDUCTOR_CACHE_DIR"]

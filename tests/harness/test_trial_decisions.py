@@ -6,6 +6,7 @@ Each commit holds its tests' times in a file, from which made-up processes draw 
 import itertools
 import json
 import random
+import sys
 
 import pytest
 from hypothesis import given
@@ -108,6 +109,47 @@ def test_a_test_that_breaks_on_one_side_is_no_pass(project, old, new, status):
     project.write({"a.json": json.dumps(new)})
     done = perfsuite("ab", "--base", "main")
     assert (done.exit_code, "It broke" in done.stdout) == (status, True)
+
+
+@pytest.mark.parametrize(
+    ("change", "status"),
+    [
+        ({"gemm.json": None}, 0),
+        ({"gemm.json": None, "gemm_2.json": "100"}, 0),
+        ({"gemm.json": None, "gemm_2.json": "100", "added.json": "900"}, 0),
+        ({"gemm.json": None, "gemm_2.json": "110"}, 3),
+        ({"gemm.json": None, "gemm_2.json": "110", "slow.json": None, "slow_2.json": "500"}, 3),
+    ],
+)
+def test_a_rename_hides_no_slowdown(project, change, status):
+    good = project.timed(gemm=100, slow=500, other=50)
+    project.commit(change)
+    for command in (("ab", "--base", good), ("bisect", good, "main")):
+        done = perfsuite(*command)
+        said = "m::gemm_2 may have replaced m::gemm of" in done.stdout
+        assert (done.exit_code, said) == (status, status == 3)
+
+
+def test_what_the_base_never_reached_is_not_new(project, monkeypatch):
+    def process(side, tests, **_):
+        run = project.process(side, tests)
+        return replace(run, cases=run.cases[:1], interrupted=True) if side.name == "main" else run
+
+    monkeypatch.setattr(Contender, "_process", process)
+    project.timed(a=100, b=100)
+    project.write({"b.json": "200"})
+    assert perfsuite("ab", "--base", "main").exit_code == 3
+
+
+def test_sides_that_do_not_differ_are_pointed_out(project):
+    project.timed(a=100)
+    assert reported("ab", "--base=HEAD")["warnings"] == [
+        "The working tree has the same files as HEAD."
+    ]
+    (warning,) = reported("ab", "--base-python", sys.executable)["warnings"]
+    assert warning.startswith("No version that is recorded differs")
+    project.write({"notes": ""})
+    assert reported("ab", "--base=HEAD")["warnings"] == []
 
 
 @pytest.mark.parametrize(

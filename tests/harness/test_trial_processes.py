@@ -93,6 +93,67 @@ def test_a_native_change_counts_only_if_it_is_built(project):
     assert project.state() == before
 
 
+@pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
+def test_one_binary_that_differs_vouches_for_no_other(project):
+    loader = NATIVE + """    ctypes.CDLL(pathlib.Path(__file__).with_name("other.so"))"""
+    project.commit({"src/pkg/__init__.py": loader, "kernel.c": "int kernel() { return 100; }"})
+    subprocess.run(BUILD.split(), check=True)
+    project.write({"kernel.c": "int kernel() { return 200; }"})
+    report = reported("ab", "--base=main", "--build", BUILD.replace("kernel.so", "other.so"))
+    assert report["exit_status"] == 3
+    assert "both sides loaded your src/pkg/kernel.so" in report["warnings"][0]
+
+
+def test_a_build_imports_its_own_side(project):
+    project.commit(taking("int(open('made.so').read())") | {"src/maker.py": "print(100)"})
+    project.write({"src/maker.py": "print(101)"})
+    report = reported("ab", "--base=main", "--build", "cd tests; python -m maker > ../made.so")
+    assert report["cases"][0]["ratio"] == pytest.approx(1.01)
+
+
+def test_a_side_is_not_handed_the_binary_that_triton_kept_for_the_other(project):
+    pytest.importorskip("triton")
+    test = """
+    import shape, torch, triton, triton.language as tl
+
+    @triton.jit
+    def clear(x):
+        tl.store(x + tl.arange(0, shape.BLOCK), 0)
+
+    def test_code(codegen):
+        codegen.compile(lambda x: clear[(1,)](x), torch.empty(1024, device="meta"), target="sm_90")
+    """
+    block = "import triton.language as tl\nBLOCK = tl.constexpr({})".format
+    project.commit(
+        {"tests/conftest.py": None, "tests/test_it.py": test, "src/shape.py": block(512)}
+    )
+    project.write({"src/shape.py": block(128)})
+    assert list(verdicts(reported("ab", "--base=main")).values()) == ["slower"]
+
+
+def test_tests_that_are_left_out_are_named(project):
+    project.write({"tests/test_old.py": "def test_a(benchmark): pass\ndef test_b(benchmark): pass"})
+    (warning,) = reported("ab", "--base=main", "-k", "not test_b")["warnings"]
+    assert warning.startswith("Only pytest-benchmark times tests/test_old::test_a, so")
+
+
+def test_a_mistyped_choice_does_not_bring_in_the_shipped_suite(project):
+    done = perfsuite("ab", "--base-python", sys.executable, "-k", "typo")
+    assert (done.exit_code, done.stderr.count("Measuring")) == (3, 2)
+
+
+@pytest.mark.parametrize(("ours", "status"), [("pkg", 3), ("pluggy", 0)])
+def test_data_in_a_package_that_came_from_an_install_is_no_pass(
+    project, tmp_path, monkeypatch, ours, status
+):
+    """The second only shares its name with a library."""
+    shutil.move(project.root / "src", tmp_path / "site")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"), prepend=":")
+    project.commit({f"python/{ours}/__init__.py": "", f"python/{ours}/tuned.json": "1"})
+    project.write({f"python/{ours}/tuned.json": "2"})
+    assert perfsuite("ab", "--base=main").exit_code == status
+
+
 def test_a_source_that_is_compiled_as_the_tests_run_needs_no_build(project, monkeypatch):
     monkeypatch.setattr("tempfile.tempdir", str(project.root))  # as some runners have it
     project.commit(taking("int(open('a.cu').read())") | {"a.cu": "100", "a.cuh": ""})
