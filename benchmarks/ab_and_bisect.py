@@ -57,9 +57,9 @@ def perfsuite(project, *arguments):
     command = [sys.executable, "-m", "perfsuite", *arguments, "--format=json"]
     print(f"\n$ perfsuite {' '.join(arguments)}", flush=True)
     start = time.monotonic()
-    done = subprocess.run(
-        command, cwd=project, env=os.environ | {"PYTHONPATH": search}, stdout=subprocess.PIPE
-    )
+    variables = os.environ | {"PYTHONPATH": search}
+    variables.pop("PYTHONDONTWRITEBYTECODE", None)  # or each process compiles its libraries anew
+    done = subprocess.run(command, cwd=project, env=variables, stdout=subprocess.PIPE)
     report = json.loads(done.stdout or '{"cases": [], "warnings": []}')
     for case in report["cases"]:
         change = f"{case['ratio'] - 1:+.1%}" if case["ratio"] else ""

@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from perfsuite.cli import trials
-from perfsuite.cli.console import format_option, output_option, plain_errors, show
+from perfsuite.cli.console import format_option, output_option, show
 from perfsuite.core.errors import InputError
 from perfsuite.core.gate import Policy
 from perfsuite.core.units import parse_tolerance
@@ -52,13 +52,12 @@ def ab(
     The sides take turns on one card, in fresh processes. It needs no baselines, and changes
     nothing in the repository. Other arguments go to pytest.
     """
-    with plain_errors():
-        if base is None and base_python is None and python is None:
-            raise InputError("Give --base REF, or --base-python A and --python B.")
-        policy = Policy(None if tolerance is None else parse_tolerance(tolerance), strict)
-        trials.check_writable(output)
-        trials.check_writable(keep, as_folder=True)
-        match = Match(base, base_python, python, build, arguments, keep)
-        found = match.play(policy, trials.say)
-        show(render_comparison(found, form), output)
+    if base is None and base_python is None and python is None:
+        raise InputError("Give --base REF, or --base-python A and --python B.")
+    policy = Policy(None if tolerance is None else parse_tolerance(tolerance), strict)
+    trials.check_writable(output)
+    trials.check_writable(keep, as_folder=True)
+    match = Match(base, base_python, python, build, arguments, keep)
+    found = match.play(policy, trials.say)
+    show(render_comparison(found, form), output)
     sys.exit(found.exit_status)

@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from perfsuite.cli import trials
-from perfsuite.cli.console import output_option, plain_errors, show
+from perfsuite.cli.console import output_option, show
 from perfsuite.core.gate import Policy
 from perfsuite.core.units import parse_tolerance
 from perfsuite.report.bisection import bisection_json, bisection_text
@@ -39,12 +39,11 @@ def bisect(
     It measures copies, and changes nothing in the repository. Other arguments go to pytest. It
     exits 1 if BAD is slower, and 0 if it is not.
     """
-    with plain_errors():
-        policy = Policy(None if tolerance is None else parse_tolerance(tolerance))
-        trials.check_writable(output)
-        root = find_root(Path.cwd())
-        ends = resolve_ends(root, good, bad)
-        with open_bench(root, arguments, build, trials.say) as bench:
-            found = Hunt(bench, *ends, policy).run()
-        show(bisection_json(found) if form == "json" else bisection_text(found), output)
+    policy = Policy(None if tolerance is None else parse_tolerance(tolerance))
+    trials.check_writable(output)
+    root = find_root(Path.cwd())
+    ends = resolve_ends(root, good, bad)
+    with open_bench(root, arguments, build, trials.say) as bench:
+        found = Hunt(bench, *ends, policy).run()
+    show(bisection_json(found) if form == "json" else bisection_text(found), output)
     sys.exit(found.exit_status)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import click
 
+from perfsuite.cli.console import plain_errors
 from perfsuite.core.errors import InputError
 from perfsuite.report.lines import printable
 
@@ -46,6 +47,14 @@ class PassingCommand(click.Command):
             else:
                 ours += [word, value]
         return super().parse_args(ctx, [*ours, "--", *theirs])
+
+    def invoke(self, ctx: click.Context) -> object:
+        with plain_errors():
+            try:
+                Path.cwd()
+            except OSError:  # as after switching to a branch that lacks it
+                raise InputError("The working directory no longer exists.") from None
+            return super().invoke(ctx)
 
 
 def say(text: str) -> None:

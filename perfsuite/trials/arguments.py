@@ -1,6 +1,7 @@
 """The user's pytest arguments, as each side's copy needs them."""
 
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -11,8 +12,9 @@ _MANY_RUNS = "there are many runs, so see --help for what can be written"
 _REFUSED = {
     **dict.fromkeys(("--perf-update", "--perf-baselines"), _NO_BASELINES),
     **dict.fromkeys(("--perf-json", "--perf-html"), _MANY_RUNS),
+    **dict.fromkeys(("--collect-only", "--co"), "the tests must run, so give it to pytest itself"),
 }
-_TAKE_TEXT = ("-k", "-m", "-p", "--deselect")
+_TAKES_TEXT = re.compile(r"-[lqsvx]*[kmp]|--deselect")  # also after flags, as in -vk
 _TAKE_A_PATH = ("-c", "--config-file", "--confcutdir", "--ignore", "--rootdir")
 
 
@@ -28,7 +30,7 @@ def named_tests(arguments: Sequence[str]) -> dict[int, Path]:
     for place, (before, argument) in enumerate(zip(("", *arguments), arguments, strict=False)):
         text = argument.partition("::")[0]
         is_tests = os.path.isdir(text) or (text.endswith(".py") and os.path.isfile(text))
-        if is_tests and before not in (*_TAKE_TEXT, *_TAKE_A_PATH):
+        if is_tests and before not in _TAKE_A_PATH and not _TAKES_TEXT.fullmatch(before):
             found[place] = Path(text).resolve()
     return found
 

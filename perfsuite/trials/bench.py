@@ -12,7 +12,7 @@ from pathlib import Path
 
 from perfsuite.core.errors import FileError, InputError
 from perfsuite.trials import checkouts
-from perfsuite.trials.arguments import check_arguments
+from perfsuite.trials.arguments import check_arguments, named_tests
 from perfsuite.trials.commands import complaint, interrupted_once
 
 WITNESS = "perfsuite_witness"
@@ -28,6 +28,7 @@ class Bench:
     say: Callable[[str], None]
     shipped_suite: bool = False
     build_trusted: bool = False  # so equal binaries only mean that an edit changed no code
+    longest_s: float = 0  # of any side's processes
 
     @property
     def sides(self) -> Path:
@@ -40,6 +41,13 @@ class Bench:
     @functools.cached_property
     def sources(self) -> set[Path]:
         return set(checkouts.working_files(self.tree))
+
+    @functools.cached_property
+    def test_files(self) -> dict[Path, bytes]:
+        """The files that were asked for, read once, since their owner may go on editing."""
+        paths = (path for path in named_tests(self.arguments).values() if path.is_file())
+        inside = (path for path in paths if path.is_relative_to(self.tree))
+        return {path.relative_to(self.tree): path.read_bytes() for path in inside}
 
     @functools.cached_property
     def several_cards(self) -> bool:

@@ -74,9 +74,9 @@ def working_files(root: Path) -> list[Path]:
     return files
 
 
-def lend_ignored_files(root: Path, target: Path, sources: set[Path]) -> set[Path]:
+def lend_ignored_files(root: Path, target: Path) -> set[Path]:
     """Fill in what git does not hold, such as data and built files. Return their own paths."""
-    lent = set()
+    sources, lent = set(working_files(root)), set()  # afresh, or a new file would seem ignored
     for name in _ignored(root, Path(), sources, {up for file in sources for up in file.parents}):
         source, copy = root / name, target / name
         # A commit may have a file or a link where the working tree has a folder.

@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import sys
 import tempfile
 import time
@@ -13,7 +12,7 @@ from perfsuite.core.errors import InputError
 from perfsuite.core.runs import ExitStatus, Run
 from perfsuite.store.runs import read_own_run
 from perfsuite.trials import checkouts, redirect
-from perfsuite.trials.arguments import for_copy, named_tests
+from perfsuite.trials.arguments import for_copy
 from perfsuite.trials.bench import WITNESS, Bench, inherited_path
 from perfsuite.trials.caches import fresh_caches
 from perfsuite.trials.commands import complaint, run_logged
@@ -45,14 +44,14 @@ class Contender:
         self.bench, self.name, self._commit, self._python = bench, name, commit, python
         bench.sides.mkdir(exist_ok=True)
         self.home = Path(tempfile.mkdtemp(prefix="", dir=bench.sides))
-        self.copy = self.home / "tree" / bench.tree.name if bench.in_repository else bench.tree
+        name_on_a_path = bench.tree.name.replace(os.pathsep, "_")
+        self.copy = self.home / "tree" / name_on_a_path if bench.in_repository else bench.tree
         self._folder = self.copy / Path.cwd().resolve().relative_to(bench.tree)
         self.files: list[Path] = []
         self.runs: list[Run] = []
         self.lent: set[Path] = set()  # the user's ignored files, which it did not build
         self.seen = Testimony()
         self._prefers_own_packages = False
-        self._longest_s = 0.0
 
     def prepare(self, *, prefer_own_packages: bool) -> None:
         """Copy and build. Its own packages can come before those that are installed as copies."""
@@ -78,18 +77,16 @@ class Contender:
             }
             log = self.home / "build.log"
             if run_logged(bench.build, self._folder, variables, log):
-                raise DoesNotRunError(self.name, f"its build failed with {_complaint_in(log)}")
+                raise DoesNotRunError(self.name, f"its build failed with {self._complaint_in(log)}")
         # After the build, which would take the user's old objects for its own.
-        self.lent = checkouts.lend_ignored_files(bench.tree, self.copy, bench.sources)
+        self.lent = checkouts.lend_ignored_files(bench.tree, self.copy)
 
     def borrow_tests(self) -> None:
         """Take from the working tree the test files that were asked for, and that it lacks."""
-        tree = self.bench.tree
-        for path in named_tests(self.bench.arguments).values():
-            copy = self.copy / path.relative_to(tree) if path.is_relative_to(tree) else path
-            if path.is_file() and not os.path.lexists(copy):
+        for name, content in self.bench.test_files.items():
+            if not os.path.lexists(copy := self.copy / name):
                 copy.parent.mkdir(parents=True, exist_ok=True)
-                shutil.copy(path, copy)
+                copy.write_bytes(content)
 
     def measure(self, tests: Collection[str] | None = None) -> None:
         """Run one more process, of every test or of these.
@@ -117,13 +114,13 @@ class Contender:
         ours = [
             *("-p", WITNESS, "--color=no", "--continue-on-collection-errors", *workers),
             *(f"--perf-json={run_file}", f"--perf-baselines={notes / 'none'}"),
-            *("-o", "perf_strict=false", "-o", f"cache_dir={notes / 'cache'}"),
+            *("-o", "perf_strict=false", "-o", "perf_html=", "-o", f"cache_dir={notes / 'cache'}"),
         ]
         command = [self._python, "-P", "-m", "perfsuite", "run", *arguments, *ours]
-        timeout_s = None if in_worker else _PATIENCE_S + 10 * self._longest_s
+        timeout_s = None if in_worker else _PATIENCE_S + 10 * bench.longest_s
         start = time.monotonic()
         status = run_logged(command, self._folder, environment, log, timeout_s)
-        self._longest_s = max(self._longest_s, time.monotonic() - start)
+        bench.longest_s = max(bench.longest_s, time.monotonic() - start)
         self.seen.add(notes)
         if not in_worker and (status is None or not run_file.exists()):
             return None
@@ -131,7 +128,7 @@ class Contender:
         # The run file says that pytest stopped, and only its output says why.
         unexplained = run and not run.cases and all(e.startswith("pytest ") for e in run.errors)
         if run is None or (status == ExitStatus.BAD_INPUT and unexplained):
-            raise DoesNotRunError(self.name, f"pytest stopped with {_complaint_in(log)}")
+            raise DoesNotRunError(self.name, f"pytest stopped with {self._complaint_in(log)}")
         return run
 
     def _environment(self, notes: Path, tests: Collection[str] | None = None) -> dict[str, str]:
@@ -168,6 +165,6 @@ class Contender:
         roots = (root for project in projects for root in (project / "src", project))
         return [root for root in roots if root.is_dir() and not (root / "__init__.py").exists()]
 
-
-def _complaint_in(log: Path) -> str:
-    return f"“{complaint(log.read_text('utf-8', 'replace'))}”"
+    def _complaint_in(self, log: Path) -> str:
+        said = complaint(log.read_text("utf-8", "replace"))
+        return f"“{said.replace(f'{self.copy}{os.sep}', '')}”"  # the copy will be gone

@@ -23,6 +23,8 @@ _PAIRS_TO_START, _MOST_PROCESSES_A_STEP = 2, 3
 
 
 def resolve_ends(root: Path, good_ref: str, bad_ref: str) -> tuple[Commit, Commit]:
+    if good_ref.startswith("-") or bad_ref.startswith("-"):
+        raise InputError("Give GOOD and BAD before the arguments for pytest.")
     good, bad = git.resolve(root, good_ref), git.resolve(root, bad_ref)
     base = git.merge_base(root, good.id, bad.id)
     if good == bad:

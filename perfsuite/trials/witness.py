@@ -101,6 +101,11 @@ def _mapped_files() -> set[str]:
     return set()
 
 
+def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginManager) -> None:
+    if pluginmanager.is_blocked("cacheprovider"):  # or --strict-config would refuse our setting
+        parser.addini("cache_dir", "unused")
+
+
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_cmdline_main(config: pytest.Config) -> Generator[None, int, int]:
     plan = json.loads(Path(os.environ["PERFSUITE_TRIAL"]).read_bytes())

@@ -35,11 +35,11 @@ def test_the_working_tree_is_taken_as_it_is_now(repository, tmp_path):
     repository.write({"env/pyvenv.cfg": "", "env/lib/big.py": ""})
     (repository.root / "link").symlink_to(repository.root / "edited")
     before, copy = repository.state(), tmp_path / "copy"
-    sources = checkouts.copy_working_tree(repository.root, copy)
+    checkouts.copy_working_tree(repository.root, copy)
     expected = {".gitignore": "*.so", "edited": "2", "staged": "3", "new/é\n": "1", "link": "2"}
     assert contents(copy) == expected
     assert (copy / "link").resolve() == copy / "edited"
-    checkouts.lend_ignored_files(repository.root, copy, set(sources))
+    assert checkouts.lend_ignored_files(repository.root, copy) == {Path("a.so")}
     assert contents(copy) == expected | {"a.so": "1"}
     (copy / "a.so").write_text("rebuilt")
     assert repository.state() == before
@@ -117,8 +117,7 @@ def test_an_editable_install_leads_to_the_copy(repository, tmp_path, folder, lay
     injected.mkdir()
     shutil.copy(redirect.__file__, injected / "sitecustomize.py")
     checkouts.export_commit(repository.root, old, copy)
-    sources = set(checkouts.working_files(repository.root))
-    checkouts.lend_ignored_files(repository.root, copy, sources)
+    checkouts.lend_ignored_files(repository.root, copy)
     (tmp_path / "plan").write_text(json.dumps({"tree": str(repository.root), "copy": str(copy)}))
 
     def imported(**variables):
@@ -149,6 +148,7 @@ def test_paths_among_the_arguments_follow_the_copy(tmp_path, monkeypatch):
     given = ["-k", "gemm", f"{tree}/gemm/test_a.py::t[a=1]", "gemm/test_new.py", "--ignore=gemm/x"]
     expected = ["-k", "gemm", f"{copy}/gemm/test_a.py::t[a=1]", f"--ignore={copy}/gemm/x"]
     assert for_copy(given, tree, copy) == expected
+    assert for_copy(["-vk", "gemm"], tree, copy) == ["-vk", "gemm"]
     assert for_copy([str(Path("gemm/test_new.py")), "-v"], tree, copy) is None
 
 

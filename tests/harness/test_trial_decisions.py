@@ -241,6 +241,29 @@ def test_bisect_steps_over_a_commit_that_does_not_build(project):
     assert "its build failed with “error: no”" in [step["reason"] for step in report["steps"]]
 
 
+def test_work_that_goes_on_during_a_bisection_reaches_no_commit(project, monkeypatch):
+    commits = project.history([100, 100, 100, 110, 110])
+    project.write({"test_lent.py": "first"})
+    seen = set()
+
+    def process(side, tests, **_):
+        project.write({"conftest.py": "", "test_lent.py": "edited"})
+        seen.update((file.name, file.read_text()) for file in side.copy.glob("*.py"))
+        return project.process(side, tests)
+
+    monkeypatch.setattr(Contender, "_process", process)
+    assert named(reported("bisect", commits[0], "main", "test_lent.py")) == ("commit", [commits[3]])
+    assert seen == {("test_lent.py", "first")}
+
+
+def test_a_working_directory_that_is_gone(project, monkeypatch):
+    (folder := project.root / "gone").mkdir()
+    monkeypatch.chdir(folder)
+    folder.rmdir()
+    done = perfsuite("ab", "--base=main")
+    assert (done.exit_code, done.stderr) == (2, "Error: The working directory no longer exists.\n")
+
+
 def test_subjects_and_refs_stay_text(project):
     ref = "a$(touch${IFS}x);`b`"
     project.git("tag", ref, project.timed(a=100))
@@ -278,6 +301,8 @@ def test_the_search_ends_on_the_tightest_bounds(runs, data):
         ("ab --base main -o .", "is a folder"),
         ("ab --base main --keep a.json", "is a file"),
         ("ab --base main --build false", "its build failed"),
+        ("ab --base main --co", "the tests must run"),
+        ("bisect -k a main~1 main", "GOOD and BAD before"),
         ("bisect main main", "the same commit"),
         ("bisect main main~1", "give GOOD first"),
         ("bisect side main", "not an ancestor"),

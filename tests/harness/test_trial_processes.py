@@ -176,6 +176,13 @@ def test_code_from_elsewhere_is_no_pass(project, tmp_path, source):
     assert f"main loaded {package} in place of its own" in report["warnings"][0]
 
 
+def test_an_odd_folder_and_a_strict_configuration(project, monkeypatch):
+    project.write(taking(101))
+    monkeypatch.chdir(project.root.rename(project.root.with_name("é: x")) / "tests")
+    report = reported("ab", "--base=main", "-p", "no:cacheprovider", "--strict-config")
+    assert report["cases"][0]["ratio"] == pytest.approx(1.01)
+
+
 def test_a_crash_costs_one_test(project, monkeypatch):
     monkeypatch.setenv("PYTEST_ADDOPTS", "-p xdist.plugin")
     project.write({"tests/test_a.py": "import os\ndef test_dies(perf): os._exit(1)"})
@@ -205,7 +212,10 @@ def test_an_interpreter_without_perfsuite(project, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     ("argument", "said"),
-    [("--no-such", "unrecognized arguments: --no-such"), ("test_typo.py", "not found")],
+    [
+        ("--no-such", "unrecognized arguments: --no-such"),
+        ("tests/test_it.py::typo", "not found: tests/test_it.py::typo"),
+    ],
 )
 def test_what_pytest_refuses_is_one_sentence(project, argument, said):
     done = perfsuite("ab", "--base", "main", argument)
