@@ -17,8 +17,10 @@ from pathlib import Path
 from perfsuite.gpu.cards import visible_cards
 
 ROOT = Path(__file__).parents[1]
+PARTS = ("ab-harmless", "ab-slow", "bisect")
 COMMITS, SLOW_COMMIT = 16, 11
 BUILD = "python setup.py -q build_ext --inplace"
+FIGURES = ("baseline_us", "time_us", "ratio", "ratio_interval", "tolerance", "rounds", "causes")
 # A subject, a file, and the text to replace in it.
 ON_GPU = ("Take two more steps", "csrc/kepler.cu", "STEPS = 40", "STEPS = 42")
 WITHOUT_GPU = ("Use smaller blocks", "src/tinyops/residual.py", "BLOCK = 1024", "BLOCK = 256")
@@ -62,8 +64,8 @@ def perfsuite(project, *arguments):
     done = subprocess.run(command, cwd=project, env=variables, stdout=subprocess.PIPE)
     report = json.loads(done.stdout or '{"cases": [], "warnings": []}')
     for case in report["cases"]:
-        change = f"{case['ratio'] - 1:+.1%}" if case["ratio"] else ""
-        print(f"  {case['id']}: {case['verdict']} {change} {'; '.join(case['causes'])}")
+        print(f"  {case['verdict']}: {case['reason']}")
+        print("   ", {name: case[name] for name in FIGURES if case[name]})
     for trouble in (*report["warnings"], *report.get("errors", ())):
         print(f"  {trouble}")
     print(f"exit status {done.returncode}, in {time.monotonic() - start:.0f} s", flush=True)
@@ -72,28 +74,36 @@ def perfsuite(project, *arguments):
 
 def main(parts):
     on_gpu = bool(visible_cards())
+    print("Timing on the GPU." if on_gpu else "No GPU was found, so this is only a rehearsal.")
     options = ("--build", BUILD, "tests/test_speed.py" if on_gpu else "tests/test_code.py")
-    passed = {}
+    planted = (
+        "tests/test_speed::test_extension" if on_gpu else "tests/test_code::test_in_place::sm_90"
+    )
+    failed = []
+
+    def check(name, held):  # at once, since the run may be cut short
+        print(f"{'ok' if held else 'FAILED':8}{name}", flush=True)
+        failed.extend([] if held else [name])
+
     with tempfile.TemporaryDirectory() as folder:
         project = Path(folder, "project")
         commits = make_history(project, ON_GPU if on_gpu else WITHOUT_GPU)
-        for part, number, expected in (("ab-harmless", 1, 0), ("ab-slow", SLOW_COMMIT, 1)):
+        for part, number, expected in (("ab-harmless", 1, []), ("ab-slow", SLOW_COMMIT, [planted])):
             if part in parts:
                 git(project, "checkout", "--quiet", commits[number])
                 status, report = perfsuite(project, "ab", "--base", "HEAD~1", *options)
-                slower = [case for case in report["cases"] if case["verdict"] == "slower"]
-                passed[part] = status == len(slower) == expected
+                slower = [case["id"] for case in report["cases"] if case["verdict"] == "slower"]
+                check(part, (status, slower) == (len(expected), expected))
         if "bisect" in parts:
             _, report = perfsuite(project, "bisect", commits[0], commits[-1], *options)
-            named = [one["commit"] for one in report.get("commits", ())]
-            print(f"It names commit {[commits.index(one) for one in named]} of {COMMITS}.")
-            passed["bisect"] = named == [commits[SLOW_COMMIT]]
-        passed["the repository is untouched"] = not git(project, "status", "--short", "--ignored")
-    print()
-    for check, held in passed.items():
-        print(f"{'ok' if held else 'FAILED':8}{check}")
-    return not all(passed.values())
+            named = [commits.index(one["commit"]) for one in report.get("commits", ())]
+            print(f"It names commit {named} of {COMMITS}.")
+            check("bisect", (report.get("outcome"), named) == ("commit", [SLOW_COMMIT]))
+        check("the repository is untouched", not git(project, "status", "--short", "--ignored"))
+    return bool(failed)
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1:] or ("ab-harmless", "ab-slow", "bisect")))
+    if not set(sys.argv[1:]) <= set(PARTS):
+        sys.exit(__doc__)
+    sys.exit(main(sys.argv[1:] or PARTS))

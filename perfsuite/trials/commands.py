@@ -15,6 +15,7 @@ _GRACE_S = 5
 _PR_SET_PDEATHSIG = 1
 # A compiler's or argparse's, pytest's, and then Python's.
 _SIGNS = (r": (fatal )?error:", r"^ERROR: (?!usage)", r"(?i)error\b.*:")
+_PIP_PREFACE = "error: subprocess-exited-with-error"
 
 
 @contextmanager
@@ -83,6 +84,8 @@ def _stop(process: "subprocess.Popen[bytes]") -> None:
 
 def complaint(output: str) -> str:
     """Pick the line that best says why a command failed."""
+    # pip wraps what a build said in errors of its own.
+    output = (output.partition(_PIP_PREFACE)[2] or output).partition("[end of output]")[0]
     lines = [line.strip() for line in output.splitlines() if line.strip()]
     # A traceback ends with its cause, and a compiler starts with it.
     in_order = lines[::-1] if "Traceback (most recent call last):" in lines else lines

@@ -264,6 +264,20 @@ def test_a_working_directory_that_is_gone(project, monkeypatch):
     assert (done.exit_code, done.stderr) == (2, "Error: The working directory no longer exists.\n")
 
 
+def test_a_failed_build_is_explained_in_its_own_words_and_not_in_pips(project):
+    said = """
+      error: subprocess-exited-with-error
+      ╰─> [2 lines of output]
+          running build_ext
+          error: command 'nvcc' failed: No such file or directory
+          [end of output]
+      ERROR: Failed building wheel for tinyops
+    """
+    project.commit({"log": said})
+    done = perfsuite("ab", "--base=main", "--build", "cat log; false")
+    assert "failed with “error: command 'nvcc' failed: No such file" in done.stderr
+
+
 def test_subjects_and_refs_stay_text(project):
     ref = "a$(touch${IFS}x);`b`"
     project.git("tag", ref, project.timed(a=100))
