@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from perfsuite.cli import trials
-from perfsuite.cli.console import format_option, output_option, show
+from perfsuite.cli.console import format_option, output_option, show, tolerance_option
 from perfsuite.core.errors import InputError
 from perfsuite.core.gate import Policy
 from perfsuite.core.units import parse_tolerance
@@ -27,7 +27,7 @@ from perfsuite.trials.matches import Match
     type=click.Path(path_type=Path),
     help="Keep the run files, in DIR/old and DIR/new.",
 )
-@trials.tolerance_option
+@tolerance_option
 @click.option(
     "--perf-strict",
     "strict",
@@ -57,7 +57,9 @@ def ab(
     policy = Policy(None if tolerance is None else parse_tolerance(tolerance), strict)
     trials.check_writable(output)
     trials.check_writable(keep, as_folder=True)
-    match = Match(base, base_python, python, build, arguments, keep)
+    match = Match(
+        base, base_python, python, build, trials.with_tolerance(arguments, tolerance), keep
+    )
     found = match.play(policy, trials.say)
     show(render_comparison(found, form), output)
     sys.exit(found.exit_status)

@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from perfsuite.cli import trials
-from perfsuite.cli.console import output_option, show
+from perfsuite.cli.console import output_option, show, tolerance_option
 from perfsuite.core.gate import Policy
 from perfsuite.core.units import parse_tolerance
 from perfsuite.report.bisection import bisection_json, bisection_text
@@ -23,7 +23,7 @@ from perfsuite.trials.hunts import Hunt, resolve_ends
     "--format", "form", type=click.Choice(["text", "json"]), default="text", show_default=True
 )
 @output_option
-@trials.tolerance_option
+@tolerance_option
 @trials.pytest_arguments
 def bisect(
     good: str,
@@ -43,7 +43,7 @@ def bisect(
     trials.check_writable(output)
     root = find_root(Path.cwd())
     ends = resolve_ends(root, good, bad)
-    with open_bench(root, arguments, build, trials.say) as bench:
+    with open_bench(root, trials.with_tolerance(arguments, tolerance), build, trials.say) as bench:
         found = Hunt(bench, *ends, policy).run()
     show(bisection_json(found) if form == "json" else bisection_text(found), output)
     sys.exit(found.exit_status)

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 import click
@@ -14,12 +15,6 @@ build_option = click.option(
     "--build",
     metavar="CMD",
     help="A shell command that builds native code. It runs in each side's copy of this folder.",
-)
-tolerance_option = click.option(
-    "--perf-tolerance",
-    "tolerance",
-    metavar="PERCENT",
-    help="The slowdown to allow, such as 2% (default: the project's setting, or by timer).",
 )
 pytest_arguments = click.argument(
     "arguments", metavar="[PYTEST ARGUMENTS]", nargs=-1, type=click.UNPROCESSED
@@ -55,6 +50,11 @@ class PassingCommand(click.Command):
             except OSError:  # as after switching to a branch that lacks it
                 raise InputError("The working directory no longer exists.") from None
             return super().invoke(ctx)
+
+
+def with_tolerance(arguments: Sequence[str], tolerance: str | None) -> Sequence[str]:
+    """A process takes rounds until it is precise enough, so it must know a fine tolerance."""
+    return arguments if tolerance is None else (f"--perf-tolerance={tolerance}", *arguments)
 
 
 def say(text: str) -> None:

@@ -10,7 +10,7 @@ from perfsuite.core.gate import Case, Policy
 from perfsuite.core.mishaps import id_of_test
 from perfsuite.core.records import Record
 from perfsuite.core.runs import Run
-from perfsuite.core.sides import Key, disturbance, key_of, side_of_runs
+from perfsuite.core.sides import Key, disturbance, is_invalid, key_of, side_of_runs
 from perfsuite.core.units import counted, parse_tolerance
 from perfsuite.trials import gaps, provenance
 from perfsuite.trials.contenders import Contender
@@ -56,7 +56,29 @@ def duel(
 
 
 def judged(old: Sequence[Run], new: Sequence[Run], policy: Policy) -> Comparison:
-    return compare(side_of_runs(old), side_of_runs(new), policy)
+    found = compare(*(side_of_runs(_best_timed(runs)) for runs in (old, new)), policy)
+    # A trace that the old side lost is no change of method, and another process may get it.
+    lost = {
+        key: _inconclusive(case, f"the events timer had to stand in for OLD, because {why}", policy)
+        for key, case in found.cases.items()
+        if case.judgement.verdict == "new" and key not in found.only_new
+        if (why := _fallback(found.old.cases[key][0]))
+    }
+    return dataclasses.replace(found, cases={**found.cases, **lost})
+
+
+def _best_timed(runs: Sequence[Run]) -> list[Run]:
+    """Drop what the events timer stood in for, where another process did without it."""
+    traced = {key_of(case) for run in runs for case in run.cases if not _fallback(case)}
+
+    def counts(case: Case) -> bool:
+        return not _fallback(case) or is_invalid(case) or key_of(case) not in traced
+
+    return [replace(run, cases=tuple(filter(counts, run.cases))) for run in runs]
+
+
+def _fallback(case: Case) -> str | None:
+    return case.record.fallback if isinstance(case.record, Record) else None
 
 
 def with_settings(policy: Policy, side: Contender) -> Policy:
@@ -87,12 +109,17 @@ def _borne_out(case: Case, old: Sequence[Run], new: Sequence[Run], least: int, l
 
 
 def _times(runs: Sequence[Run], key: Key) -> Iterator[float]:
-    for case in (case for run in runs for case in run.cases if key_of(case) == key):
+    for case in (case for run in _best_timed(runs) for case in run.cases if key_of(case) == key):
         if isinstance(case.record, Record) and case.record.time_us and not disturbance(case):
             yield case.record.time_us
 
 
 def _unconfirmed(case: Case, policy: Policy) -> Case:
-    reason = f"is inconclusive: it {case.judgement.reason}, but too few processes bear that out"
+    why = f"it {case.judgement.reason}, but too few processes bear that out"
+    return _inconclusive(case, why, policy)
+
+
+def _inconclusive(case: Case, why: str, policy: Policy) -> Case:
+    reason = f"is inconclusive: {why}"
     judgement = replace(case.judgement, verdict="inconclusive", reason=reason, accepted_by=None)
     return replace(case, judgement=judgement, outcome="failed" if policy.strict else "skipped")

@@ -141,6 +141,27 @@ def test_what_the_base_never_reached_is_not_new(project, monkeypatch):
     assert perfsuite("ab", "--base", "main").exit_code == 3
 
 
+@pytest.mark.parametrize(
+    ("lost_in", "time_us", "status"),
+    [({0}, 100, 0), ({0}, 110, 1), ({2}, 110, 1), (range(5), 100, 3)],
+)
+def test_a_trace_that_the_base_lost_is_taken_again(project, monkeypatch, lost_in, time_us, status):
+    def process(side, tests, **_):
+        run = project.process(side, tests)
+        if side.name != "main" or len(side.runs) not in lost_in:
+            return run
+        made = run.cases[0].record
+        made = replace(made, method=replace(made.method, timer="events"), fallback="it was lost")
+        return Run((decide(made, None, Policy()),))
+
+    monkeypatch.setattr(Contender, "_process", process)
+    project.timed(a=100)
+    project.write({"a.json": str(time_us)})
+    report = reported("ab", "--base=main")
+    verdict = {0: "same", 1: "slower", 3: "inconclusive"}[status]
+    assert (report["exit_status"], verdicts(report)) == (status, {"a": verdict})
+
+
 def test_sides_that_do_not_differ_are_pointed_out(project):
     project.timed(a=100)
     assert reported("ab", "--base=HEAD")["warnings"] == [

@@ -183,6 +183,12 @@ def test_an_odd_folder_and_a_strict_configuration(project, monkeypatch):
     assert report["cases"][0]["ratio"] == pytest.approx(1.01)
 
 
+def test_the_processes_know_the_tolerance(project):
+    check = "def test_it(perf, pytestconfig): assert pytestconfig.option.perf_tolerance == '0.5%'"
+    project.commit({"tests/test_told.py": check})
+    assert perfsuite("ab", "--base=main", "--perf-tolerance", "0.5%").exit_code == 0
+
+
 def test_a_crash_costs_one_test(project, monkeypatch):
     monkeypatch.setenv("PYTEST_ADDOPTS", "-p xdist.plugin")
     project.write({"tests/test_a.py": "import os\ndef test_dies(perf): os._exit(1)"})
