@@ -11,7 +11,7 @@ from perfsuite.core.baselines import Baseline, CodeBaseline, record_from
 from perfsuite.core.devices import Device
 from perfsuite.core.gate import Case
 from perfsuite.core.mishaps import own_mishaps
-from perfsuite.core.records import CodeRecord, Record
+from perfsuite.core.records import CodeRecord, Facts, Record
 from perfsuite.core.runs import Mishap, Run, oldest_first
 from perfsuite.core.verdicts import Judgement
 
@@ -103,8 +103,9 @@ def pooled(cases: Sequence[Case]) -> Case:
         return last
     record = last.record
     if isinstance(record, Record):
-        timings = (case.record for case in cases if isinstance(case.record, Record))
-        record = replace(record, rounds=tuple(one for each in timings for one in each.rounds))
+        timings = [case.record for case in cases if isinstance(case.record, Record)]
+        rounds = tuple(one for each in timings for one in each.rounds)
+        record = replace(record, rounds=rounds, facts=_with_counters(record.facts, timings))
     claims = [case.claim for case in cases if case.claim]
     return replace(
         last,
@@ -113,6 +114,13 @@ def pooled(cases: Sequence[Case]) -> Case:
         body=max((case.body for case in cases), key=("finished", "skipped", "raised").index),
         waived=any(case.waived for case in cases),
     )
+
+
+def _with_counters(facts: Facts, repeats: Sequence[Record]) -> Facts:
+    """Counting is slow, so only one of several repeats may have done it."""
+    alike = (one.facts for one in reversed(repeats) if one.facts.kernels == facts.kernels)
+    counters = next((one.counters for one in alike if one.counters), None)
+    return facts if counters is facts.counters else replace(facts, counters=counters)
 
 
 def _distinct(runs: Sequence[Run]) -> list[Run]:

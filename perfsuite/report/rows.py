@@ -42,6 +42,7 @@ class Row:
     syncs: int | None = None
     peak_memory_bytes: int | None = None
     spill_bytes: int | None
+    counters: dict[str, object] | None = None
     timer: str | None = None
     rounds: int | None = None
     checked: bool | None = None
@@ -81,7 +82,7 @@ def row_for(case: Case) -> Row:
     )
     if not isinstance(record, Record):
         return row(compiler=record.compiler or None, baseline_compiler=judgement.other_compiler)
-    work, time_us = record.work or _NO_WORK, record.time_us
+    work, time_us, counters = record.work or _NO_WORK, record.time_us, record.facts.counters
     return row(
         time_us=time_us,
         tflops=_quotient(work.flops / 1e6, time_us),
@@ -94,6 +95,7 @@ def row_for(case: Case) -> Row:
         launches=record.facts.launches,
         syncs=record.facts.syncs,
         peak_memory_bytes=record.facts.peak_memory_bytes,
+        counters=msgspec.structs.asdict(counters) if counters else None,
         timer=record.method.timer,
         rounds=len(record.rounds),
         checked=record.checked,

@@ -11,6 +11,7 @@ from perfsuite.core.records import CodeRecord, Record
 from perfsuite.core.runs import ExitStatus, Mishap, Run, exit_status
 from perfsuite.core.units import counted, first_few
 from perfsuite.core.verdicts import Verdict
+from perfsuite.report.counters import counter_sections
 from perfsuite.report.failures import cause_lines, headline
 from perfsuite.report.lines import Line, colour_of, joined
 from perfsuite.report.tables import tables
@@ -34,6 +35,7 @@ def merged_text(merged: Merged) -> list[Line]:
 
 def _sections(run: Run) -> Iterator[list[Line]]:
     yield from tables(run.cases)
+    yield from counter_sections(run)
     yield list(_findings(run))
     yield [Line(text, "yellow") for text in skips(run.mishaps)]
     yield [*remarks(run), *([Line(tally(run.cases))] if run.cases else [])]

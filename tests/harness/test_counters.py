@@ -14,7 +14,9 @@ from msgspec.structs import replace
 from perfsuite import Work
 from perfsuite.core.counters import Counters, counter_changes
 from perfsuite.core.counters_meaning import meaning
+from perfsuite.core.gate import Policy, decide
 from perfsuite.core.records import Facts, Kernel
+from perfsuite.core.sides import pooled
 from perfsuite.core.verdicts import judge
 from perfsuite.counters.call import profile_call
 from perfsuite.counters.exchange import labels_in
@@ -208,3 +210,13 @@ def test_counters_explain_a_verdict_and_never_make_one():
     slower = record(150, facts=new)
     assert judge(slower, baseline(facts=old)).causes == ("achieved occupancy 90% → 45%",)
     assert judge(slower, baseline()).causes == ("nothing else that is recorded changed",)
+
+
+@pytest.mark.parametrize(("later_kernel", "kept"), [("gemm", STEADY), ("another", None)])
+def test_a_later_repeat_of_the_same_kernels_keeps_the_counters(later_kernel, kept):
+    repeats = (
+        Facts(kernels=(Kernel("gemm"),), counters=STEADY),
+        Facts(kernels=(Kernel(later_kernel),)),
+    )
+    cases = [decide(record(facts=facts), None, Policy()) for facts in repeats]
+    assert pooled(cases).record.facts.counters == kept

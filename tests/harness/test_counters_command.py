@@ -115,6 +115,9 @@ def test_times_and_counters_share_a_file_and_compare_names_the_change(project):
         "test_it::test_it::eager": (3, 300 * 2**20),
         "test_it::test_it::fused": (1, 100 * 2**20),
     }
+    assert "3.00× the compulsory" in CliRunner().invoke(main, ["report", "old.json"]).output
+    reported = json.loads(CliRunner().invoke(main, ["report", "old.json", "--format=json"]).output)
+    assert [case["counters"]["kernels"] for case in reported["cases"]] == [3, 1]
     # The second pytest leaves the first one's files alone.
     assert "test_untimed" in Path("junit.xml").read_text()
     assert "fused" in Path("page.html").read_text()
