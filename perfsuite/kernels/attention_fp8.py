@@ -70,7 +70,8 @@ def fp8_attention(
 ) -> Tensor:
     """Attend to every key, with no mask. The output is bfloat16."""
     wide = current_device().has("wgmma") or current_device().has("tcgen05")
-    block = blocking or Blocking(128, 128 if wide else 64, warps=8, stages=2)
+    # mma.sync keeps its operands in registers too, where larger blocks spill.
+    block = blocking or (Blocking(128, 128, 8, 2) if wide else Blocking(64, 32, 8, 2))
     batch, heads, length, size = q.values.shape
     if not q.values.shape == k.values.shape == v.values.mT.shape or size not in (32, 64, 128):
         raise ValueError("q, k and v must share one shape, with a head size of 32, 64 or 128.")
