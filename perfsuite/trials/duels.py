@@ -56,7 +56,7 @@ def duel(
 
 
 def judged(old: Sequence[Run], new: Sequence[Run], policy: Policy) -> Comparison:
-    found = compare(*(side_of_runs(_best_timed(runs)) for runs in (old, new)), policy)
+    found = compare(side_of_runs(_best_timed(old)), side_of_runs(_best_timed(new)), policy)
     # A trace that the old side lost is no change of method, and another process may get it.
     lost = {
         key: _inconclusive(case, f"the events timer had to stand in for OLD, because {why}", policy)
