@@ -52,6 +52,7 @@ def _fp8_forward(  # type: ignore[no-untyped-def]
     total = tl.zeros((BM, SIZE), tl.float32)
     weight_sum = tl.zeros((BM,), tl.float32)
     peak = tl.full((BM,), float("-inf"), tl.float32)
+    tl.assume(length > 0)  # if the loop might not run, Triton 3.6's assembler serialises the WGMMAs
     for start in tl.range(0, length, BN):
         scores = tl.dot(q, load_rows(keys, head, start, length, BN, SIZE, True, False).T)
         new_peak = tl.maximum(peak, tl.max(scores, 1) * scale - _WEIGHT_EXPONENT)
