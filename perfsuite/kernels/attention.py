@@ -143,8 +143,7 @@ def flash_attention(
     batch, heads, length, size = q.shape
     if size not in (16, 32, 64, 128):
         raise ValueError(f"The head size must be 16, 32, 64 or 128, not {size}.")
-    if k.shape != v.shape or k.shape != (batch, k.shape[1], length, size) or heads % k.shape[1]:
-        raise ValueError("k and v must have q's shape, but for a count of heads that divides q's.")
+    group = heads_in_a_group(q, k, v)
     if tma is None:
         tma = current_device().has("tma")
     block = blocking or _blocking(size, causal, tma)
@@ -156,10 +155,17 @@ def flash_attention(
         by_rows(v.contiguous(), block.keys, tma),
         by_rows(out, block.queries, tma),
         log_sums, length, math.log2(math.e) / math.sqrt(size), block.queries, block.keys, size,
-        tma, causal, length % block.queries != 0, heads // k.shape[1],
+        tma, causal, length % block.queries != 0, group,
         num_warps=block.warps, num_stages=block.stages,
     )  # fmt: skip
     return out
+
+
+def heads_in_a_group(q: Tensor, k: Tensor, v: Tensor) -> int:
+    batch, heads, length, size = q.shape
+    if k.shape != v.shape or k.shape != (batch, k.shape[1], length, size) or heads % k.shape[1]:
+        raise ValueError("k and v must have q's shape, but for a count of heads that divides q's.")
+    return heads // k.shape[1]
 
 
 def repeated_attention(q: Tensor, k: Tensor, v: Tensor, causal: bool = False) -> Tensor:

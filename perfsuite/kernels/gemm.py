@@ -1,5 +1,7 @@
 """Tiled matrix products: by pointer loads, which every card has, and persistent with TMA."""
 
+import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -114,7 +116,7 @@ def matmul_pointer(
 
     `mma_sync` forgoes the newer tensor instructions.
     """
-    c, (m, n, k) = _output(a, b)
+    c, (m, n, k) = output_for(a, b)
     tile = tiling or _pointer_tiling(a)
     kernel = _gemm_mma_sync if mma_sync else _gemm_pointer
     kernel[(triton.cdiv(m, tile.m) * triton.cdiv(n, tile.n),)](
@@ -135,9 +137,9 @@ def matmul_tma(
     a: Tensor, b: Tensor, tiling: Tiling | None = None, *, persistent: bool = True
 ) -> Tensor:
     """Multiply with tiles that TMA loads. If `persistent`, one program an SM walks them all."""
-    if not _suits_tma(a, b):
+    if not both_suit_tma(a, b):
         raise ValueError("TMA needs dense rows, each on a 16-byte boundary.")
-    c, (m, n, k) = _output(a, b)
+    c, (m, n, k) = output_for(a, b)
     tile = tiling or _tma_tiling(a, b)
     by_columns = b.stride(1) != 1
     tiles = triton.cdiv(m, tile.m) * triton.cdiv(n, tile.n)
@@ -173,10 +175,24 @@ def matmul_ref(a: Tensor, b: Tensor) -> Tensor:
     return (a.to(wide) @ b.to(wide)).to(_output_dtype(a))
 
 
-def cublas_matmul(a: Tensor, b: Tensor) -> Tensor:
-    """Multiply as `matmul` does, with the vendor's kernels."""
+def cublas_for(a: Tensor) -> Callable[[Tensor, Tensor], Tensor]:
+    """Return what multiplies such operands as `matmul` does, with the vendor's kernels."""
     if a.dtype == torch.int8:
-        return torch._int_mm(a, b)
+        return torch._int_mm
+    if a.element_size() > 1:
+        return cublas_matmul
+    one = torch.ones((), device=a.device)
+    return functools.partial(
+        torch._scaled_mm,
+        scale_a=one,
+        scale_b=one,
+        out_dtype=torch.bfloat16,
+        use_fast_accum=current_device().has("wgmma"),  # as Triton accumulates there
+    )
+
+
+def cublas_matmul(a: Tensor, b: Tensor) -> Tensor:
+    """Multiply 16-bit matrices, or float32 ones as tf32."""
     settings = torch.backends.cuda.matmul
     before, settings.allow_tf32 = settings.allow_tf32, True
     try:
@@ -209,7 +225,7 @@ def _output_dtype(a: Tensor) -> torch.dtype:
     return torch.bfloat16 if a.element_size() == 1 else a.dtype
 
 
-def _output(a: Tensor, b: Tensor) -> tuple[Tensor, tuple[int, int, int]]:
+def output_for(a: Tensor, b: Tensor) -> tuple[Tensor, tuple[int, int, int]]:
     if a.dim() != 2 or b.dim() != 2 or a.shape[1] != b.shape[0] or a.dtype != b.dtype:
         raise ValueError(f"Cannot multiply {a.dtype}{list(a.shape)} by {b.dtype}{list(b.shape)}.")
     (m, k), n = a.shape, b.shape[1]
@@ -222,10 +238,10 @@ def suits_tma(x: Tensor) -> bool:
     return x.stride(-1) == 1 and all(offset * x.element_size() % 16 == 0 for offset in offsets)
 
 
-def _suits_tma(a: Tensor, b: Tensor) -> bool:
+def both_suit_tma(a: Tensor, b: Tensor) -> bool:
     output_row_bytes = b.shape[1] * _output_dtype(a).itemsize
     return suits_tma(a) and suits_tma(b if b.stride(1) == 1 else b.T) and output_row_bytes % 16 == 0
 
 
 def _takes_tma(a: Tensor, b: Tensor) -> bool:
-    return current_device().has("tma") and _suits_tma(a, b)
+    return current_device().has("tma") and both_suit_tma(a, b)

@@ -1,0 +1,172 @@
+"""Rings of shared-memory slots, which one warp fills by TMA while warpgroups read them.
+
+This is Gluon, Triton's lower-level language, for Hopper. Both ends count the blocks that have gone
+through a ring, and that count gives the slot and the phase of its barriers.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from triton.experimental import gluon
+from triton.experimental.gluon import language as gl
+from triton.experimental.gluon.language.nvidia.hopper import (
+    fence_async_shared,
+    mbarrier,
+    tma,
+    warpgroup_mma,
+)
+from triton.experimental.gluon.nvidia.hopper import TensorDescriptor
+
+# A program is two warpgroups that multiply and one that loads. The loader gives up its registers.
+GROUP_ROWS = gl.constexpr(64)  # what one WGMMA covers
+WORKER_WARPS, WORKER_REGISTERS = gl.constexpr((4, 1)), gl.constexpr((240, 24))
+LAUNCH = {"num_warps": 4, "maxnreg": (240 + 240 + 24) // 3}
+
+# Newer releases of Triton have renamed these.
+_tma_load = getattr(tma, "async_load", None) or tma.async_copy_global_to_shared
+_tma_store = getattr(tma, "async_store", None) or tma.async_copy_shared_to_global
+sync_warpgroup = getattr(gl, "barrier", None) or gl.thread_barrier
+
+_ELEMENTS = {
+    torch.float32: gl.float32,
+    torch.float16: gl.float16,
+    torch.bfloat16: gl.bfloat16,
+    torch.float8_e4m3fn: gl.float8e4nv,
+    torch.float8_e5m2: gl.float8e5,
+}
+
+
+class Ring(NamedTuple):
+    buffers: Any  # one for each tensor that a slot holds a block of
+    full: Any
+    free: Any
+
+
+def blocks_of(x: Tensor, block: Sequence[int]) -> Any:
+    """Describe a tensor to TMA, with the swizzle that WGMMA reads without bank conflicts."""
+    layout = gl.NVMMASharedLayout.get_default_for(list(block), _ELEMENTS[x.dtype])
+    return TensorDescriptor.from_tensor(x, list(block), layout)
+
+
+def rows_of(x: Tensor, rows: Any) -> Any:
+    """Describe a contiguous [batch, heads, length, size] tensor, by blocks of one head's rows."""
+    return blocks_of(x.view(-1, *x.shape[2:]), [1, rows.value, x.shape[3]])
+
+
+@gluon.constexpr_function
+def product_layout(columns, depth=16):  # type: ignore[no-untyped-def]
+    """How one warpgroup's registers hold the result of a WGMMA."""
+    return gl.NVMMADistributedLayout([3, 0], [4, 1], [16, columns, depth])
+
+
+@gluon.constexpr_function
+def _stacked(count, shape):  # type: ignore[no-untyped-def]
+    return [count, *shape]
+
+
+@gluon.jit
+def buffers_for(source, COUNT: gl.constexpr):  # type: ignore[no-untyped-def]
+    return gl.allocate_shared_memory(
+        source.dtype, _stacked(COUNT, source.block_shape), source.layout
+    )
+
+
+@gluon.jit
+def barriers(COUNT: gl.constexpr, ARRIVALS: gl.constexpr):  # type: ignore[no-untyped-def]
+    made = gl.allocate_shared_memory(gl.int64, [COUNT, 1], mbarrier.MBarrierLayout())
+    for i in gl.static_range(COUNT):
+        mbarrier.init(made.index(i), count=ARRIVALS)
+    return made
+
+
+@gluon.jit
+def ring_for(sources, SLOTS: gl.constexpr, READERS: gl.constexpr):  # type: ignore[no-untyped-def]
+    buffers = [buffers_for(source, SLOTS) for source in sources]
+    return Ring(buffers, barriers(SLOTS, 1), barriers(SLOTS, READERS))
+
+
+@gluon.jit
+def slot_of(slots, count):  # type: ignore[no-untyped-def]
+    return slots.index(gl.cast(gl.cast(count, gl.uint32) % slots.shape[0], gl.int32))
+
+
+@gluon.jit
+def wait_for(slots, count, LAP: gl.constexpr = 0):  # type: ignore[no-untyped-def]
+    """Wait until the barrier of block `count` is passed, or with LAP = -1 that of a lap before."""
+    laps = gl.cast(gl.cast(count, gl.uint32) // slots.shape[0], gl.int32)
+    mbarrier.wait(slot_of(slots, count), (laps + LAP) & 1)
+
+
+@gluon.constexpr_function
+def _bytes_of(sources):  # type: ignore[no-untyped-def]
+    return sum(source.block_type.nbytes for source in sources)
+
+
+@gluon.jit
+def fill(ring, count, sources, places):  # type: ignore[no-untyped-def]
+    wait_for(ring.free, count, -1)  # a new barrier counts the lap before its first as passed
+    full = slot_of(ring.full, count)
+    mbarrier.expect(full, _bytes_of(sources))
+    for i in gl.static_range(len(sources)):
+        _tma_load(sources[i], places[i], full, slot_of(ring.buffers[i], count))
+
+
+@gluon.jit
+def take(ring, count):  # type: ignore[no-untyped-def]
+    wait_for(ring.full, count)
+    return [slot_of(buffer, count) for buffer in ring.buffers]
+
+
+@gluon.jit
+def hold_back_waits(ring, count):  # type: ignore[no-untyped-def]
+    """Keep the arithmetic before this point ahead of the next wait for a WGMMA.
+
+    The assembler would hoist that wait, and end the overlap. It moves none across a barrier's
+    loop, and the barrier of a block that is still held passes at once.
+    """
+    wait_for(ring.full, count)
+
+
+@gluon.jit
+def release(ring, count, held=True):  # type: ignore[no-untyped-def]
+    mbarrier.arrive(slot_of(ring.free, count), pred=held)
+
+
+@gluon.jit
+def matrix(block):  # type: ignore[no-untyped-def]
+    """Drop the leading 1 from a block of one head."""
+    return block.reshape([block.shape[1], block.shape[2]])
+
+
+@gluon.jit
+def own_rows(block, HALF: gl.constexpr):  # type: ignore[no-untyped-def]
+    return block.slice(HALF * GROUP_ROWS, GROUP_ROWS)
+
+
+@gluon.jit
+def store_through(staging, target, place, block):  # type: ignore[no-untyped-def]
+    """Start a store by TMA, which leaves out whatever lies past the target's edge."""
+    tma.store_wait(0)
+    sync_warpgroup()  # only one thread knew that the last store had read the buffer
+    staging.reshape(block.shape).store(block.to(target.dtype))
+    fence_async_shared()
+    sync_warpgroup()
+    _tma_store(target, place, staging)
+
+
+@gluon.jit
+def zeros(COLUMNS: gl.constexpr, DEPTH: gl.constexpr = 16):  # type: ignore[no-untyped-def]
+    return gl.zeros([GROUP_ROWS, COLUMNS], gl.float32, product_layout(COLUMNS, DEPTH))
+
+
+@gluon.jit
+def start_product(a, b):  # type: ignore[no-untyped-def]
+    return warpgroup_mma(a, b, zeros(b.shape[1]), use_acc=False, is_async=True)
+
+
+@gluon.jit
+def as_operand(x, total):  # type: ignore[no-untyped-def]
+    """Make one product's result the left side of another, without moving it between threads."""
+    return gl.convert_layout(x, gl.DotOperandLayout(0, total.type.layout, 2), assert_trivial=True)
