@@ -16,20 +16,15 @@ SPEEDUPS = [
     ("Tile 128 over tile 16", "test_gemm::test_tile_size[4096-bf16]", "tile128", "tile16", None),
     ("Swizzle on over off", "test_gemm::test_swizzle[16384-bf16]", "on", "off", 1.3),
     ("Tuned over pointer loads", "test_gemm::test_matmul[8192-bf16]", "tuned", "pointer", None),
-    ("Tuned over cuBLAS", "test_gemm::test_matmul[4096-bf16]", "tuned", "cublas", 0.95),
-    ("Tuned over cuBLAS", "test_gemm::test_matmul[8192-bf16]", "tuned", "cublas", 0.95),
     *(
-        (f"Ours over {peer}", f"test_attention::test_forward[4096-{size}-bf16-{mask}]", *sides)
-        for peer, sides in (("naive", ("tuned", "naive", 5)), ("cuDNN", ("tuned", "cudnn", None)))
-        for size in (64, 128)
-        for mask in ("full", "causal")
+        ("Ours over naive", f"test_attention::test_forward[4096-{case}]", "tuned", "naive", 5)
+        for case in ("64-bf16-full", "64-bf16-causal", "128-bf16-full", "128-bf16-causal")
     ),
     ("No spills over spills", "test_probes::test_spills[256]", "clean", "spilled", 3),
     ("No conflict over 32-way", "test_probes::test_bank_conflicts[96]", "1-way", "32-way", 25),
     ("Padded over plain", "test_probes::test_transpose[8192]", "32x33", "32x32", 1.5),
     ("E4M3 over bf16", "test_low_precision::test_fp8[8192-e4m3]", "tuned", "bf16", 1.7),
     ("E5M2 over bf16", "test_low_precision::test_fp8[8192-e5m2]", "tuned", "bf16", 1.7),
-    ("E4M3 over cuBLAS's", "test_low_precision::test_fp8[8192-e4m3]", "tuned", "cublas", None),
     ("L2 over HBM", "test_hierarchy::test_levels[1024]", "l2", "hbm", None),
     ("Shared memory over L2", "test_hierarchy::test_levels[1024]", "shared", "l2", None),
     ("Pinned over pageable", "test_hierarchy::test_host_link[to_gpu]", "pinned", "pageable", None),
@@ -45,7 +40,6 @@ SPEEDUPS = [
     ("WGMMA over mma.sync", "test_gemm::test_tensor_instruction[4096]", "wgmma", "mma_sync", None),
     ("INT8 over bf16", "test_gemm::test_dtypes[4096]", "int8-tuned", "bf16-tuned", None),
     ("Backward over naive", "test_attention::test_backward[4096-full]", "tuned", "naive", None),
-    ("Backward over cuDNN", "test_attention::test_backward[4096-full]", "tuned", "cudnn", None),
     ("Hopper over Ampere", "test_attention::test_generations[4096]", "hopper", "flash", None),
     (
         "Shared over copied",

@@ -7,7 +7,14 @@ import torch
 from torch.nn.attention import SDPBackend
 
 from perfsuite import current_device
-from perfsuite.kernels import attention, attention_backward, attention_fp8
+from perfsuite.kernels import (
+    attention,
+    attention_backward,
+    attention_fp8,
+    hopper_attention,
+    hopper_attention_backward,
+    shapes,
+)
 
 HEADS = 16
 # Naive attention rounds its scores to 16 bits before the softmax, which the others do not.
@@ -22,6 +29,7 @@ FLASH = functools.partial(attention.torch_attention, backend=SDPBackend.FLASH_AT
 CUDNN = functools.partial(attention.torch_attention, backend=SDPBackend.CUDNN_ATTENTION)
 premerge = functools.partial(pytest.param, marks=pytest.mark.premerge)
 
+from_autograds_thread = pytest.mark.filterwarnings("ignore:Attempting to run cuBLAS")
 over_masks = pytest.mark.parametrize("causal", [False, True], ids=["full", "causal"])
 over_shapes = pytest.mark.parametrize(
     ("length", "head_size", "dtype"),
@@ -53,6 +61,36 @@ class Heads:
             min_share=self._card.share(name),
             name=name,
         )
+
+
+class Backward:
+    """Random inputs and an output's gradient, and a way to time any attention's backward pass."""
+
+    def __init__(self, perf, card, shape, causal):
+        self._perf, self._card, self._causal = perf, card, causal
+        *inputs, self._d_out = (
+            torch.randn(shape, device="cuda", dtype=torch.bfloat16) for _ in range(4)
+        )
+        self._inputs = [x.requires_grad_() for x in inputs]
+        self._expect = attention_backward.gradients_ref(self._inputs, self._d_out, causal)
+        self.memory = {}  # what the forward pass kept, and the most that the backward one added
+
+    def measure(self, name, forward, rtol=None):
+        before = torch.cuda.memory_allocated()
+        out = forward(*self._inputs, self._causal)
+        kept = torch.cuda.memory_allocated() - before
+        backward = self._perf.measure(
+            functools.partial(attention_backward.gradients, out=out),
+            self._inputs,
+            self._d_out,
+            expect=self._expect,
+            rtol=rtol,
+            work=attention_backward.gradients_work(out, self._causal, recomputed=name != "naive"),
+            min_share=self._card.share(name),
+            name=name,
+        )
+        self.memory[name] = kept + backward.peak_memory_bytes
+        return backward
 
 
 def batch_that_fits(card, batch, length):
@@ -99,41 +137,47 @@ def test_memory(perf, card, length):
 @pytest.mark.requires_gpu("bf16")
 @pytest.mark.ampere
 @pytest.mark.hopper
-@pytest.mark.filterwarnings("ignore:Attempting to run cuBLAS")  # from autograd's own thread
+@from_autograds_thread
 @pytest.mark.parametrize("causal", [False, premerge(True)], ids=["full", "causal"])
 @pytest.mark.parametrize("length", [4096])
 def test_backward(perf, card, length, causal):
     """Recomputing the scores takes more FLOPs than storing them, and far less time and memory."""
     shape = (batch_that_fits(card, 2, length), HEADS, length, 128)
-    *inputs, d_out = (torch.randn(shape, device="cuda", dtype=torch.bfloat16) for _ in range(4))
-    inputs = [x.requires_grad_() for x in inputs]
-    expect = attention_backward.gradients_ref(inputs, d_out, causal)
-    memory = {}
-
-    def measure(name, forward, rtol=None):
-        before = torch.cuda.memory_allocated()
-        out = forward(*inputs, causal)
-        kept = torch.cuda.memory_allocated() - before
-        backward = perf.measure(
-            functools.partial(attention_backward.gradients, out=out),
-            inputs,
-            d_out,
-            expect=expect,
-            rtol=rtol,
-            work=attention_backward.gradients_work(d_out, causal, recomputed=name != "naive"),
-            min_share=card.share(name),
-            name=name,
-        )
-        memory[name] = kept + backward.peak_memory_bytes
-        return backward
-
-    naive = measure("naive", attention.naive_attention, NAIVE_RTOL)
-    tuned = measure("tuned", attention_backward.trainable_attention)
-    measure("flash", FLASH)
-    if card.measured or attention.cudnn_supports(shape, torch.bfloat16, causal):
-        measure("cudnn", CUDNN)
+    backward = Backward(perf, card, shape, causal)
+    naive = backward.measure("naive", attention.naive_attention, NAIVE_RTOL)
+    tuned = backward.measure("tuned", attention_backward.trainable_attention)
     tuned.assert_faster(naive, card.bound(h200=4.6 if causal else 1.55, elsewhere=1.1))
-    assert memory["tuned"] < memory["naive"] / 10
+    assert backward.memory["tuned"] < backward.memory["naive"] / 10
+
+
+@pytest.mark.requires_gpu("bf16")
+@pytest.mark.ampere
+@pytest.mark.hopper
+@over_masks
+@pytest.mark.parametrize("length", shapes.ATTENTION)
+def test_forward_by_length(perf, card, length, causal):
+    """Short rows show what a tile costs to start and finish, and long ones its inner loop."""
+    shape = shapes.ATTENTION[length]
+    heads = Heads(perf, card, shape, torch.bfloat16, causal)
+    heads.measure("tuned", attention.flash_attention)
+    if card.measured or attention.cudnn_supports(shape, torch.bfloat16, causal):
+        heads.measure("cudnn", CUDNN)
+
+
+@pytest.mark.requires_gpu("bf16")
+@pytest.mark.ampere
+@pytest.mark.hopper
+@from_autograds_thread
+@over_masks
+@pytest.mark.parametrize("length", shapes.ATTENTION)
+def test_backward_by_length(perf, card, length, causal):
+    """Our backward pass beside torch's two back ends."""
+    shape = shapes.ATTENTION[length]
+    backward = Backward(perf, card, shape, causal)
+    backward.measure("tuned", attention_backward.trainable_attention)
+    backward.measure("flash", FLASH)
+    if card.measured or attention.cudnn_supports(shape, torch.bfloat16, causal):
+        backward.measure("cudnn", CUDNN)
 
 
 @pytest.mark.requires_gpu("bf16", "tma", "wgmma")
@@ -249,3 +293,24 @@ def test_fp8_code(codegen, fp8_target):
     assert code.uses("fp8")
     assert code.uses(fp8_target.mma)
     assert code.spill_bytes == 0
+    assert code.kernels[0].wgmma_loop_waits <= 2  # more, and the assembler has serialised them
+
+
+@over_masks
+@pytest.mark.parametrize("head_size", [64, 128])
+def test_specialised_code(codegen, head_size, causal):
+    """Two warpgroups hold a block of scores, the last one's weights and the output at once."""
+    q = torch.empty(4, HEADS, 4096, head_size, dtype=torch.bfloat16, device="meta")
+    code = codegen.compile(hopper_attention.specialised_attention, q, q, q, causal, target="sm_90")
+    assert (code.uses("tma"), code.uses("wgmma"), code.spill_bytes) == (True, True, 0)
+
+
+@over_masks
+def test_specialised_backward_code(codegen, causal):
+    """Two gradients and two blocks of scores fill the registers, so the mask spills a few words."""
+    x = meta_heads()
+    args = (x, x, x, x, torch.empty(x.shape[:-1], device="meta"), x, causal)
+    code = codegen.compile(hopper_attention_backward.specialised_backward, *args, target="sm_90")
+    assert code.uses("tma")
+    assert code.uses("wgmma")
+    assert code.spill_bytes <= (32 if causal else 0)

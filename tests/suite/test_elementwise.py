@@ -12,6 +12,8 @@ FP32 = pytest.param(torch.float32, id="fp32")
 # Room for the input, the reference, eager's intermediates and the timer's copies.
 COPIES = 8
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit.script_method")  # in torch.compile
+
 
 def random_rows(card, rows, width, dtype):
     row_bytes = width * dtype.itemsize
@@ -19,15 +21,23 @@ def random_rows(card, rows, width, dtype):
     return torch.randn(rows, width, device="cuda", dtype=dtype)
 
 
+def compiled_afresh(fn):
+    torch.compiler.reset()  # or after a few shapes, torch would stop compiling and run it eagerly
+    return torch.compile(fn, dynamic=False)
+
+
 def against_torch(perf, card, ours, reference, *args, work):
     expect = reference(*args)
-    for name, fn in (("torch", reference), ("tuned", ours)):
+    for name, fn in (
+        ("torch", reference),
+        ("tuned", ours),
+        ("compiled", compiled_afresh(reference)),
+    ):
         perf.measure(fn, *args, expect=expect, work=work, min_share=card.share(name), name=name)
 
 
 @pytest.mark.requires_gpu
 @pytest.mark.ampere
-@pytest.mark.filterwarnings("ignore:.*torch.jit.script_method")  # torch.compile's own imports
 @pytest.mark.parametrize("dtype", [BF16, FP32])
 @pytest.mark.parametrize(
     "values",
@@ -43,7 +53,7 @@ def test_fusion(perf, card, values, dtype):
         perf.measure(fn, *args, expect=expect, work=work, min_share=card.share(name), name=name)
         for name, fn in (
             ("eager", elementwise.relu_scale_bias_ref),
-            ("compiled", torch.compile(elementwise.relu_scale_bias_ref, dynamic=False)),
+            ("compiled", compiled_afresh(elementwise.relu_scale_bias_ref)),
             ("fused", elementwise.relu_scale_bias),
         )
     )

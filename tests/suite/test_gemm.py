@@ -7,11 +7,12 @@ import pytest
 import torch
 
 from perfsuite import current_device
-from perfsuite.kernels import gemm
+from perfsuite.kernels import gemm, hopper_gemm, shapes
 from perfsuite.kernels.gemm import Tiling
 
 BF16 = pytest.param(torch.bfloat16, id="bf16")
 FP16 = pytest.param(torch.float16, id="fp16")
+E4M3 = pytest.param(torch.float8_e4m3fn, id="e4m3", marks=pytest.mark.requires_gpu("fp8"))
 SQUARE_TILES = {
     16: Tiling(16, 16, 64, warps=1, stages=3),
     32: Tiling(32, 32, 64, warps=2, stages=3),
@@ -19,15 +20,6 @@ SQUARE_TILES = {
     128: Tiling(128, 128, 64, warps=4, stages=3),
 }
 UNSWIZZLED = SQUARE_TILES[128]._replace(group=1)
-# The layers of an 8-billion-parameter Llama, as tokens, outputs and inputs.
-MODEL_SHAPES = {
-    "qkv": (8192, 6144, 4096),
-    "up": (8192, 14336, 4096),
-    "down": (8192, 4096, 14336),
-    "head": (1024, 128256, 4096),
-    "short-prompt": (512, 14336, 4096),
-    "decode-batch": (128, 14336, 4096),
-}
 premerge = functools.partial(pytest.param, marks=pytest.mark.premerge)
 
 
@@ -49,7 +41,8 @@ MMA_SYNC = functools.partial(gemm.matmul_pointer, tiling=SQUARE_TILES[128], mma_
 def random(rows, columns, dtype):
     if dtype == torch.int8:
         return torch.randint(-128, 128, (rows, columns), device="cuda", dtype=dtype)
-    return torch.randn(rows, columns, device="cuda", dtype=dtype)
+    drawn = torch.bfloat16 if dtype.itemsize == 1 else dtype
+    return torch.randn(rows, columns, device="cuda", dtype=drawn).to(dtype)
 
 
 class Product:
@@ -70,7 +63,7 @@ class Product:
 
     def measure_beside_cublas(self, name="tuned"):
         """Our tiles' re-reads are in the Work, so the report names the level that binds."""
-        self.measure(name.replace("tuned", "cublas"), gemm.cublas_matmul)
+        self.measure(name.replace("tuned", "cublas"), gemm.cublas_for(self.a))
         work = gemm.matmul_work(self.a, self.b, gemm.tuned_tiling(self.a, self.b))
         return self.measure(name, gemm.matmul, work)
 
@@ -178,12 +171,14 @@ def test_dtypes(perf, card, n):
 @pytest.mark.requires_gpu("bf16")
 @pytest.mark.ampere
 @pytest.mark.hopper
+@pytest.mark.parametrize("dtype", [BF16, E4M3])
 @pytest.mark.parametrize(
-    "layer", [premerge(name) if name == "decode-batch" else name for name in MODEL_SHAPES]
+    "shape", [premerge(name) if name == "decode-batch" else name for name in shapes.PRODUCTS]
 )
-def test_model_shapes(perf, card, layer):
-    """A model's products are not square: tiles fill the SMs unevenly, or HBM binds."""
-    Product.linear(perf, card, *MODEL_SHAPES[layer], torch.bfloat16).measure_beside_cublas()
+def test_shapes(perf, card, shape, dtype):
+    """Small squares and a model's layers fill the SMs unevenly, and with few rows HBM binds."""
+    m, n, k = shapes.PRODUCTS[shape]
+    Product.linear(perf, card, card.fit(m, 16 * max(n, k)), n, k, dtype).measure_beside_cublas()
 
 
 def compile_product(codegen, target, fn, dtype=torch.bfloat16):
@@ -248,3 +243,13 @@ def test_mma_sync_code(codegen, target):
     code = compile_product(codegen, target, MMA_SYNC)
     assert code.uses("mma_sync")
     assert not any(map(code.uses, ("wgmma", "tcgen05")))
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float8_e4m3fn], ids=["bf16", "e4m3"])
+@pytest.mark.parametrize("rows", [128, 4096])
+def test_specialised_code(codegen, rows, dtype):
+    """Each warpgroup keeps a product in flight until its tile ends."""
+    weight = torch.empty(4096, 4096, dtype=dtype, device="meta")
+    code = codegen.compile(hopper_gemm.specialised_matmul, weight[:rows], weight.T, target="sm_90")
+    assert (code.uses("tma"), code.uses("wgmma"), code.spill_bytes) == (True, True, 0)
+    assert code.kernels[0].wgmma_loop_waits <= 2

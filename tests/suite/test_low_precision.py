@@ -53,15 +53,7 @@ def test_fp8(perf, card, n, dtype):
     bf16 = measure_product(perf, card, "bf16", gemm.matmul, a, b.T)
     tuned = measure_product(perf, card, "tuned", gemm.matmul, a8, b8)
     if dtype == torch.float8_e4m3fn:  # cuBLAS does not multiply two E5M2 matrices
-        one = torch.ones((), device="cuda")
-        cublas = functools.partial(
-            torch._scaled_mm,
-            scale_a=one,
-            scale_b=one,
-            out_dtype=torch.bfloat16,
-            use_fast_accum=current_device().has("wgmma"),  # as Triton accumulates there
-        )
-        measure_product(perf, card, "cublas", cublas, a8, b8)
+        measure_product(perf, card, "cublas", gemm.cublas_for(a8), a8, b8)
     if current_device().has("tma"):  # the path of cards with FP8 but no TMA, such as the L4
         measure_product(perf, card, "pointer", gemm.matmul_pointer, a8, b8)
     tuned.assert_faster(bf16, card.bound(1.65, elsewhere=1))

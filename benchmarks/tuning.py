@@ -1,0 +1,166 @@
+"""The search behind the suite's fixed configurations: each candidate beside the vendor's kernel.
+
+    CUDA_VISIBLE_DEVICES= perfsuite run benchmarks/tuning.py -n auto -m "not requires_gpu"
+    perfsuite run benchmarks/tuning.py -m requires_gpu --perf-json=tuning.json
+    python -m benchmarks.ratios tuning.json
+
+The first compiles them all, on every core, and shows which spill. Add `-k forward` or the like for
+one family. It needs Hopper.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import pytest
+import torch
+from torch.nn.attention import SDPBackend
+
+from perfsuite import Work
+from perfsuite.kernels import attention, attention_backward, attention_fp8, gemm, shapes
+from perfsuite.kernels.attention import Blocking
+from perfsuite.kernels.attention_backward import Walk
+from perfsuite.kernels.gemm import Tiling
+from perfsuite.kernels.hopper_attention import specialised_attention
+from perfsuite.kernels.hopper_attention_backward import specialised_backward
+from perfsuite.kernels.hopper_gemm import Pipeline, specialised_matmul
+
+CUDNN = partial(attention.torch_attention, backend=SDPBackend.CUDNN_ATTENTION)
+FLASH = partial(attention.torch_attention, backend=SDPBackend.FLASH_ATTENTION)
+
+
+class Contest(NamedTuple):
+    args: tuple
+    work: Work
+    expect: Callable[[], object]
+    candidates: dict[str, Callable]
+    peers: Callable[[], dict[str, tuple]]  # each a function and its arguments
+    rtol: float | None = None
+
+
+def each(kind, fn, keyword, settings):
+    """Name a candidate for each setting, as in tma-128-256-64-8-3-8."""
+    return {"-".join(map(str, (kind, *one))): partial(fn, **{keyword: one}) for one in settings}
+
+
+def random(device, *shape):
+    return torch.randn(shape, device=device, dtype=torch.bfloat16)
+
+
+def product(shape, dtype, device):
+    m, n, k = shape
+    a, b = random(device, m, k).to(dtype), random(device, n, k).to(dtype).T
+    depth = 128 // dtype.itemsize
+    if m <= 512:  # HBM binds, so narrower tiles and more of them in flight may pay
+        tilings = [Tiling(128, 128, depth, 8, 5), Tiling(64, 128, 2 * depth, 4, 4)]
+        pipelines = [Pipeline(128, 6), Pipeline(256, 4)]
+    else:
+        tilings = [Tiling(128, 256, depth, 8, 3, 16), Tiling(256, 128, depth, 8, 3, 8)]
+        pipelines = [Pipeline(group=8), Pipeline(group=16)]
+    candidates = {
+        "tuned": gemm.matmul,
+        **each("tma", gemm.matmul_tma, "tiling", tilings),
+        **each("specialised", specialised_matmul, "pipeline", pipelines),
+    }
+    expect, work = partial(gemm.matmul_ref, a, b), gemm.matmul_work(a, b)
+    return Contest((a, b), work, expect, candidates, lambda: {"cublas": (gemm.cublas_for(a), a, b)})
+
+
+def attending(shape, causal, device, candidates, peers):
+    args = (*(random(device, *shape) for _ in "qkv"), causal)
+    expect, work = (
+        partial(attention.attention_ref, *args),
+        attention.attention_work(args[0], causal),
+    )
+    given = {name: (peer, *args) for name, peer in peers.items()}
+    return Contest(args, work, expect, candidates, lambda: given)
+
+
+def forward(shape, causal, device):
+    candidates = {
+        "tuned": attention.flash_attention,
+        "specialised": specialised_attention,
+        "specialised-no-turns": partial(specialised_attention, turns=False),
+        "specialised-not-persistent": partial(specialised_attention, persistent=False),
+    }
+    return attending(shape, causal, device, candidates, {"cudnn": CUDNN})
+
+
+def ampere_style(device):
+    twin = partial(attention.flash_attention, tma=False, mma_sync=True)
+    settings = [(64, 64, 4, 2), (128, 32, 4, 3), (128, 64, 4, 2), (128, 64, 8, 3), (128, 128, 8, 2)]
+    candidates = each("ampere", twin, "blocking", [Blocking(*one) for one in settings])
+    return attending(shapes.ATTENTION[4096], False, device, candidates, {"flash": FLASH})
+
+
+def forward_in_fp8(device):
+    q, k, v = (random(device, *shapes.ATTENTION[4096]) for _ in "qkv")
+    args = attention_fp8.quantise_heads(q, k, v)
+    settings = [(128, 128, 8, 2), (128, 64, 4, 2), (128, 64, 8, 3), (64, 128, 4, 2), (64, 64, 4, 3)]
+    return Contest(
+        args,
+        attention_fp8.fp8_attention_work(args[0]),
+        lambda: attention.attention_ref(*attention_fp8.widened(*args)),
+        each("fp8", attention_fp8.fp8_attention, "blocking", [Blocking(*one) for one in settings]),
+        lambda: {"cudnn": (CUDNN, q, k, v, False)},
+        rtol=0.08,  # cuDNN's inputs are not rounded to FP8, and the reference's are
+    )
+
+
+def backward(shape, causal, device):
+    q, k, v, d_out = (random(device, *shape) for _ in range(4))
+    log_sums = q.new_empty(shape[:-1], dtype=torch.float32)
+    out = attention.flash_attention(q, k, v, causal, log_sums=log_sums) if device == "cuda" else q
+
+    def peer(attend):
+        inputs = [x.clone().requires_grad_() for x in (q, k, v)]
+        return partial(attention_backward.gradients, out=attend(*inputs, causal)), inputs, d_out
+
+    narrow = Walk(64, 64, warps=4, stages=2)
+    return Contest(
+        (q, k, v, out, log_sums, d_out, causal),
+        attention_backward.gradients_work(q, causal, recomputed=True),
+        partial(attention_backward.gradients_ref, (q, k, v), d_out, causal),
+        {
+            "tuned": attention_backward.flash_backward,
+            "narrow": partial(attention_backward.flash_backward, walks=(narrow, narrow)),
+            "specialised": specialised_backward,
+        },
+        lambda: {"cudnn": peer(CUDNN), "flash": peer(FLASH)},
+    )
+
+
+CONTESTS = {
+    **{
+        f"{family}:{name}": partial(product, shape, dtype)
+        for family, dtype in (("gemm_bf16", torch.bfloat16), ("gemm_e4m3", torch.float8_e4m3fn))
+        for name, shape in shapes.PRODUCTS.items()
+    },
+    **{
+        f"{family.__name__}:{length}-{mask}": partial(family, shape, mask == "causal")
+        for family in (forward, backward)
+        for length, shape in shapes.ATTENTION.items()
+        for mask in ("full", "causal")
+    },
+    "ampere_style:4096": ampere_style,
+    "fp8_attention:4096": forward_in_fp8,
+}
+
+
+@pytest.mark.requires_gpu("wgmma")
+@pytest.mark.parametrize("contest", CONTESTS)
+def test_speed(perf, contest):
+    torch.manual_seed(0)
+    made = CONTESTS[contest]("cuda")
+    measure = partial(perf.measure, expect=made.expect(), work=made.work, rtol=made.rtol)
+    for name, call in made.peers().items():
+        measure(*call, name=name)
+    for name, candidate in made.candidates.items():
+        measure(candidate, *made.args, name=name)
+
+
+@pytest.mark.parametrize("contest", CONTESTS)
+def test_code(codegen, contest):
+    made = CONTESTS[contest]("meta")
+    for name, candidate in made.candidates.items():
+        codegen.compile(candidate, *made.args, target="sm_90", name=name)
