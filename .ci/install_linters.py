@@ -1,6 +1,7 @@
 """Installs actionlint, and the shellcheck that it calls, from conda-forge into a folder."""
 
 import asyncio
+import os
 import sys
 
 import rattler
@@ -14,3 +15,4 @@ async def install(folder: str) -> None:
 
 
 asyncio.run(install(sys.argv[1]))
+os._exit(0)  # rattler's threads now and then crash an interpreter that is shutting down
