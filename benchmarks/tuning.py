@@ -66,6 +66,11 @@ def product(shape, dtype, device):
     return Contest((a, b), work, expect, candidates, lambda: {"cublas": (gemm.cublas_for(a), a, b)})
 
 
+def ragged_product(side, device):
+    made = product((side, side, side), torch.bfloat16, device)
+    return made._replace(candidates={"tuned": gemm.matmul, "realigned": gemm.matmul_realigned})
+
+
 def attending(shape, causal, device, candidates, peers):
     args = (*(random(device, *shape) for _ in "qkv"), causal)
     expect, work = (
@@ -142,6 +147,7 @@ CONTESTS = {
         for length, shape in shapes.ATTENTION.items()
         for mask in ("full", "causal")
     },
+    **{f"gemm_ragged:{side}": partial(ragged_product, side) for side in (513, 1025, 4097)},
     "ampere_style:4096": ampere_style,
     "fp8_attention:4096": forward_in_fp8,
 }

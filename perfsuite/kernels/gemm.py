@@ -139,7 +139,7 @@ def matmul_tma(
     """Multiply with tiles that TMA loads. If `persistent`, one program an SM walks them all."""
     if not both_suit_tma(a, b):
         raise ValueError("TMA needs dense rows, each on a 16-byte boundary.")
-    c, (m, n, k) = output_for(a, b)
+    c, (m, n, k) = output_for(a, b, aligned=True)
     tile = tiling or _tma_tiling(a, b)
     by_columns = b.stride(1) != 1
     tiles = triton.cdiv(m, tile.m) * triton.cdiv(n, tile.n)
@@ -156,6 +156,24 @@ def matmul_tma(
         num_warps=tile.warps, num_stages=tile.stages,
     )  # fmt: skip
     return c
+
+
+def matmul_realigned(a: Tensor, b: Tensor) -> Tensor:
+    """Copy what TMA cannot address to rows that it can. The output's rows may have gaps.
+
+    Pointer loads of misaligned rows take a value at a time, and lose their pipeline.
+    """
+    by_columns = b.stride(0) == 1 or b.element_size() == 1
+    return matmul_tma(_realigned(a), _realigned(b.T).T if by_columns else _realigned(b))
+
+
+def _realigned(x: Tensor) -> Tensor:
+    return x if suits_tma(x) else _empty_aligned(x, *x.shape, dtype=x.dtype).copy_(x)
+
+
+def _empty_aligned(like: Tensor, rows: int, columns: int, *, dtype: torch.dtype) -> Tensor:
+    word = 16 // dtype.itemsize
+    return like.new_empty(rows, triton.cdiv(columns, word) * word, dtype=dtype)[:, :columns]
 
 
 def _tma_tiling(a: Tensor, b: Tensor) -> Tiling:
@@ -225,11 +243,14 @@ def _output_dtype(a: Tensor) -> torch.dtype:
     return torch.bfloat16 if a.element_size() == 1 else a.dtype
 
 
-def output_for(a: Tensor, b: Tensor) -> tuple[Tensor, tuple[int, int, int]]:
+def output_for(
+    a: Tensor, b: Tensor, *, aligned: bool = False
+) -> tuple[Tensor, tuple[int, int, int]]:
     if a.dim() != 2 or b.dim() != 2 or a.shape[1] != b.shape[0] or a.dtype != b.dtype:
         raise ValueError(f"Cannot multiply {a.dtype}{list(a.shape)} by {b.dtype}{list(b.shape)}.")
     (m, k), n = a.shape, b.shape[1]
-    return a.new_empty(m, n, dtype=_output_dtype(a)), (m, n, k)
+    empty = _empty_aligned if aligned else Tensor.new_empty
+    return empty(a, m, n, dtype=_output_dtype(a)), (m, n, k)
 
 
 def suits_tma(x: Tensor) -> bool:
@@ -239,9 +260,9 @@ def suits_tma(x: Tensor) -> bool:
 
 
 def both_suit_tma(a: Tensor, b: Tensor) -> bool:
-    output_row_bytes = b.shape[1] * _output_dtype(a).itemsize
-    return suits_tma(a) and suits_tma(b if b.stride(1) == 1 else b.T) and output_row_bytes % 16 == 0
+    return suits_tma(a) and suits_tma(b if b.stride(1) == 1 else b.T)
 
 
 def _takes_tma(a: Tensor, b: Tensor) -> bool:
-    return current_device().has("tma") and both_suit_tma(a, b)
+    dense_output = b.shape[1] * _output_dtype(a).itemsize % 16 == 0
+    return current_device().has("tma") and both_suit_tma(a, b) and dense_output

@@ -101,7 +101,7 @@ def _specialised_gemm(  # type: ignore[no-untyped-def]
 
 def specialised_matmul(a: Tensor, b: Tensor, pipeline: Pipeline | None = None) -> Tensor:
     """Multiply 16-bit or FP8 matrices as `gemm.matmul_tma` does."""
-    c, (m, n, k) = gemm.output_for(a, b)
+    c, (m, n, k) = gemm.output_for(a, b, aligned=True)
     by_columns = b.stride(1) != 1
     if c.element_size() != 2 or not gemm.both_suit_tma(a, b):
         raise ValueError("This needs 16-bit or FP8 values in dense rows, on 16-byte boundaries.")

@@ -120,6 +120,19 @@ def test_tma_gemm(shape, dtype, b_layout):
     assert product_mismatch(gemm.matmul_tma(a, b), a, b) is None
 
 
+@runnable
+@loops
+@pytest.mark.skipif(not HAS_TMA, reason="needs tma")
+@fewer
+@given(st.tuples(sizes(300), sizes(300), sizes(200)), halves, layouts, layouts)
+@example((1, 1, 1), torch.float16, "dense", "dense")
+@example((129, 257, 65), torch.float16, "sliced", "transposed")
+def test_realigned_gemm(shape, dtype, a_layout, b_layout):
+    m, n, k = shape
+    a, b = random((m, k), dtype, a_layout), random((k, n), dtype, b_layout)
+    assert product_mismatch(gemm.matmul_realigned(a, b), a, b) is None
+
+
 @pytest.mark.requires_gpu("fp8")
 @few
 @given(
