@@ -106,7 +106,7 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
 
 def tuned_tiling(a: Tensor, b: Tensor) -> Tiling:
     """Return the tiling that `matmul` takes."""
-    return _tma_tiling(a, b) if _takes_tma(a, b) else _pointer_tiling(a)
+    return _tma_tiling(a, b) if _takes_tma(a, b) else _pointer_tiling(a, b)
 
 
 def matmul_pointer(
@@ -117,7 +117,7 @@ def matmul_pointer(
     `mma_sync` forgoes the newer tensor instructions.
     """
     c, (m, n, k) = output_for(a, b)
-    tile = tiling or _pointer_tiling(a)
+    tile = tiling or _pointer_tiling(a, b)
     kernel = _gemm_mma_sync if mma_sync else _gemm_pointer
     kernel[(triton.cdiv(m, tile.m) * triton.cdiv(n, tile.n),)](
         a, b, c, m, n, k, *a.stride(), *b.stride(),
@@ -127,10 +127,20 @@ def matmul_pointer(
     return c
 
 
-def _pointer_tiling(a: Tensor) -> Tiling:
+def _pointer_tiling(a: Tensor, b: Tensor) -> Tiling:
+    if not (_loads_whole_words(a) and _loads_whole_words(b)):
+        # Each value then has an address and a register of its own, and a deep tile would spill.
+        return Tiling(128, 128, 32, warps=8, stages=3)
     # mma.sync holds its operands in registers, and a byte's deeper tile spills on four warps.
     warps = 8 if a.element_size() == 1 and not current_device().has("wgmma") else 4
     return Tiling(128, 128, 128 // a.element_size(), warps, stages=3)
+
+
+def _loads_whole_words(x: Tensor) -> bool:
+    """Triton widens a load only along a dense axis, and where it sees multiples of 16."""
+    dense = 1 if x.stride(1) == 1 else 0
+    counts = x.shape[dense], x.stride(1 - dense), x.storage_offset() * x.element_size()
+    return x.stride(dense) == 1 and all(count % 16 == 0 for count in counts)
 
 
 def matmul_tma(

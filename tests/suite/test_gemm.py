@@ -224,6 +224,15 @@ def test_linear_code(codegen, target, dtype, rows):
     assert code.spill_bytes == 0
 
 
+@pytest.mark.parametrize("dtype", [BF16])
+def test_ragged_code(codegen, target, dtype):
+    """Misaligned rows are loaded a value at a time, which must not spill on top of that."""
+    a = torch.empty(4097, 4097, dtype=dtype, device="meta")
+    code = codegen.compile(gemm.matmul, a, a.T, target=target.name)
+    assert code.uses(target.mma)
+    assert code.spill_bytes == 0
+
+
 @pytest.mark.parametrize("step", ["unpipelined", "cp_async"])
 def test_pipeline_code(codegen, target, step):
     """With one stage nothing is loaded ahead, so the twin really lacks the pipeline."""
