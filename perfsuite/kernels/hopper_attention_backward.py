@@ -26,10 +26,11 @@ from perfsuite.kernels.rings import GROUP_ROWS, WORKER_REGISTERS, WORKER_WARPS
 
 _KEYS, _STEP, _SIZE = gl.constexpr(128), gl.constexpr(64), gl.constexpr(128)
 _SHARE = gl.constexpr(_STEP * _SIZE // 2)  # the values of d_q that a warpgroup adds to in a step
-_STAGES = gl.constexpr(2)
+_STAGES = gl.constexpr(3)
 # A warpgroup writes a step's d_scores while the other may still read those of two steps before.
 # So three would do, but dividing by four takes fewer registers.
 _EXCHANGES = gl.constexpr(4)
+_WAVE = 128  # programs: about one an SM
 
 
 class _Shared(NamedTuple):
@@ -38,7 +39,6 @@ class _Shared(NamedTuple):
     d_outs: Any  # with their products with the outputs
     exchange: Any  # both warpgroups' d_scores
     exchanged: Any
-    staging: Any
 
 
 @triton.jit
@@ -92,8 +92,8 @@ def _unscramble_sums(sums, d_queries, length, scale):  # type: ignore[no-untyped
 @gluon.jit
 def _locate(CAUSAL: gl.constexpr):  # type: ignore[no-untyped-def]
     """Return this program's head, its first key, and the first query that sees it."""
-    first = gl.program_id(0) * _KEYS
-    return gl.program_id(1), first, first if CAUSAL else 0
+    first = gl.program_id(1) * _KEYS
+    return gl.program_id(2) * gl.num_programs(0) + gl.program_id(0), first, first if CAUSAL else 0
 
 
 @gluon.jit
@@ -182,7 +182,9 @@ def _differentiate(  # type: ignore[no-untyped-def]
         rings.release(shared.queries, step)
         rings.release(shared.d_outs, step)
 
-    staging, place = shared.staging.index(HALF), (head, first + HALF * GROUP_ROWS, 0)
+    # Both warpgroups have finished with the slot that the next step would have used.
+    staging = rings.slot_of((shared.d_outs if HALF else shared.queries).buffers[0], steps)
+    place = head, first + HALF * GROUP_ROWS, 0
     rings.store_through(staging, d_values, place, d_v)
     rings.wait_for(shared.exchanged, steps - 1)
     last_share = _start_share(shared, rings.matrix(own_k), steps - 1, HALF)
@@ -204,7 +206,6 @@ def _specialised_backward(  # type: ignore[no-untyped-def]
         rings.ring_for(d_outs, _STAGES, 2),
         gl.allocate_shared_memory(keys.dtype, [_EXCHANGES, _KEYS, _STEP], SWIZZLED),
         rings.barriers(_EXCHANGES, 2),
-        rings.buffers_for(d_keys, 2),
     )
     gradients = d_keys, d_values, sums
     gl.warp_specialize(
@@ -237,7 +238,10 @@ def specialised_backward(
     padded_log_sums, dots = log_sums.new_empty(2, steps * _STEP.value)
     sums = log_sums.new_empty(steps * _STEP.value * size)
     _prepare_steps[(steps,)](out, d_out, log_sums, padded_log_sums, dots, sums, length, num_warps=8)
-    _specialised_backward[(triton.cdiv(length, _KEYS.value), batch * heads)](
+    blocks = triton.cdiv(length, _KEYS.value)
+    # Heads start a wave at a time, longest programs first, so that no long one is left for last.
+    together = math.gcd(batch * heads, triton.next_power_of_2(triton.cdiv(_WAVE, blocks)))
+    _specialised_backward[(together, blocks, batch * heads // together)](
         rings.rows_of(k, _KEYS), rings.rows_of(v, _KEYS),
         rings.rows_of(q, _STEP), rings.blocks_of(padded_log_sums, [_STEP.value]),
         rings.rows_of(d_out, _STEP), rings.blocks_of(dots, [_STEP.value]),

@@ -61,8 +61,8 @@ def forward_mismatch(length, causal, size=128, group=1, dtype=torch.bfloat16, **
     return mismatch((out, log_sums), expect)
 
 
-def backward_mismatch(length, causal, dtype=torch.bfloat16, shift=0):
-    q, k, v, d_out = torch.randn(4, 1, 2, length, 128).to(dtype)
+def backward_mismatch(length, causal, dtype=torch.bfloat16, shift=0, heads=2):
+    q, k, v, d_out = torch.randn(4, 1, heads, length, 128).to(dtype)
     q[..., 0], k[..., 0] = shift, -shift
     out = attention.attention_ref(q, k, v, causal).to(dtype)
     log_sums = log_sums_ref(q, k, causal)
@@ -90,6 +90,11 @@ def test_forward(seed, length, causal, size, group, dtype):
 def test_backward(seed, length, causal, dtype):
     with hopper(seed):
         assert backward_mismatch(length, causal, dtype) is None
+
+
+def test_backward_with_several_waves_of_heads():
+    with hopper(0):
+        assert backward_mismatch(130, causal=True, heads=6) is None
 
 
 @pytest.mark.parametrize("causal", [False, True])
