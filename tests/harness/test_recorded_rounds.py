@@ -10,8 +10,10 @@ pytestmark = pytest.mark.parametrize("device", sorted(FOLDER.iterdir()), ids=lam
 
 @pytest.mark.parametrize("same_card", [True, False])
 def test_unchanged_code_is_quiet(device, same_card):
-    runs = replay.replays(replay.pairs(device, same_card=same_card), 100)
-    assert replay.failing_share(runs) <= 0.01
+    # On one card a few runs in a thousand fail, and a hundred replays cannot tell that from 1%.
+    count = replay.REPLAYS if same_card else 100
+    runs = replay.replays(replay.pairs(device, same_card=same_card), count)
+    assert replay.failing_share(runs) < 0.01
 
 
 @pytest.mark.parametrize(("slowdown", "share"), [(0.03, 0.95), (0.05, 0.99)])
