@@ -50,6 +50,7 @@ def merge(runs: Mapping[str, Run], benchmarks: Mapping[str, Run] | None = None) 
     with_shipped = [run for run in parts.values() if any(c.shipped_baseline for c in run.cases)]
     whole = Run(
         cases=tuple(_gravest(repeats[key]) for key in sorted(repeats, key=lambda key: key.device)),
+        searches=tuple(search for run in parts.values() for search in run.searches),
         mishaps=_mishaps(parts),
         errors=tuple(f"In {name}: {error}" for name, run in parts.items() for error in run.errors),
         devices=tuple(dict.fromkeys(device for run in parts.values() for device in run.devices)),

@@ -19,9 +19,10 @@ def possible_tests(case_id: str) -> Iterator[str]:
 
 
 def unexplained_failures(run: Run) -> list[Mishap]:
-    """List the failed tests of which the cases' verdicts do not tell all."""
+    """List the failed tests of which the cases' verdicts and the searches do not tell all."""
     judged = {id_of_test(case) for case in run.cases if case.outcome == "failed"}
-    failed = (mishap for mishap in run.mishaps if mishap.outcome == "failed")
+    searched = tuple(f"{search.test} {search.reason}" for search in run.searches)
+    failed = (m for m in run.mishaps if m.outcome == "failed" and not m.reason.startswith(searched))
     return [mishap for mishap in failed if not (mishap.by_verdict and mishap.test in judged)]
 
 

@@ -7,6 +7,7 @@ from typing import Literal
 from perfsuite.core.devices import Device
 from perfsuite.core.gate import Case
 from perfsuite.core.plain import Plain
+from perfsuite.core.searches import Search
 
 
 class Mishap(Plain, frozen=True):
@@ -30,6 +31,7 @@ class Run(Plain, frozen=True):
     commit: str | None = None
     dirty: bool = False  # tracked files differed from the commit
     perfsuite: str | None = None  # the version that ran
+    searches: tuple[Search, ...] = ()
 
     @property
     def started_at(self) -> datetime | None:
@@ -49,7 +51,7 @@ class Run(Plain, frozen=True):
         """Say why a strict run fails as a whole, whatever its tests did."""
         if self.strict and self.lacked_gpu:
             return "some tests need a GPU, and none was found"
-        if self.strict and not self.cases:
+        if self.strict and not (self.cases or self.searches):
             return "no case was judged"
         return None
 
@@ -70,12 +72,13 @@ def exit_status(run: Run) -> ExitStatus:
     if run.errors:
         return ExitStatus.BAD_INPUT
     outcomes = {case.outcome for case in run.cases if not case.waived}
+    outcomes |= {search.outcome for search in run.searches if not search.waived}
     if "failed" in outcomes or any(mishap.outcome == "failed" for mishap in run.mishaps):
         return ExitStatus.FAILED
     if run.interrupted:
         return ExitStatus.UNDECIDED
     if run.strict_failure:
         return ExitStatus.FAILED
-    if "skipped" in outcomes or not run.cases:
+    if "skipped" in outcomes or not (run.cases or run.searches):
         return ExitStatus.UNDECIDED
     return ExitStatus.OK

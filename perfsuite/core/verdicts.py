@@ -44,7 +44,7 @@ class Judgement(Plain, frozen=True):
 
 
 def judge(record: Record, baseline: Baseline | None, tolerance: float | None = None) -> Judgement:
-    if fault := _fault(record):
+    if fault := fault_of(record):
         return Judgement("invalid", f"is invalid: {fault}")
     tolerance = asked_for(record, tolerance)
     changes = _key_changes(record, baseline) if baseline else []
@@ -57,7 +57,8 @@ def judge(record: Record, baseline: Baseline | None, tolerance: float | None = N
     return _hold_to_min_share(record, judgement)
 
 
-def _fault(record: Record) -> str | None:
+def fault_of(record: Record) -> str | None:
+    """Say why a timing is invalid, if it is."""
     time_us, floor = record.time_us, record.hard_floor
     if record.fault or time_us is None:
         return record.fault or "nothing was timed"
@@ -207,7 +208,7 @@ def _hold_to_min_share(record: Record, judgement: Judgement) -> Judgement:
 
 def judge_speedup(fast: Record, slow: Record, factor: float) -> Judgement | None:
     """Return what is wrong with the claim that `fast` is `factor` times faster, if anything."""
-    if _fault(fast) or _fault(slow):
+    if fault_of(fast) or fault_of(slow):
         return None  # that case already fails, for a better reason
     speedup = statistics.ratio(slow.times_us, fast.times_us)
     if speedup.value >= factor:

@@ -13,6 +13,7 @@ from perfsuite.core.devices import Device
 from perfsuite.core.errors import FileError
 from perfsuite.core.gate import Case
 from perfsuite.core.runs import Mishap, Run
+from perfsuite.core.searches import Search
 from perfsuite.plugin.bridge import BenchmarkBridge
 from perfsuite.plugin.message import detach
 from perfsuite.plugin.options import Settings
@@ -40,6 +41,7 @@ class Controller:
         self._started = datetime.now(UTC).isoformat(timespec="seconds")
         # By node id, so that a rerun replaces its first try.
         self._cases: dict[str, tuple[Case, ...]] = {}
+        self._searches: dict[str, tuple[Search, ...]] = {}
         self._mishaps: dict[str, Mishap] = {}
         self._test_ids: dict[str, str] = {}
         self._errors: list[str] = []
@@ -63,6 +65,7 @@ class Controller:
         message = detach(report)
         if report.when == "setup":
             self._mishaps.pop(report.nodeid, None)
+            self._searches.pop(report.nodeid, None)
         if message:
             self._test_ids[report.nodeid] = message.test
         test = self._test_ids.get(report.nodeid, report.nodeid)  # a crash's report has no message
@@ -86,7 +89,12 @@ class Controller:
             self._cases[report.nodeid] = tuple(
                 replace(case, waived=expected_to_fail) for case in message.cases
             )
+        if message.searches:
+            self._searches[report.nodeid] = tuple(
+                replace(search, waived=expected_to_fail) for search in message.searches
+            )
         undecided = any(case.outcome == "skipped" for case in message.cases)
+        undecided |= any(search.outcome == "skipped" for search in message.searches)
         if report.skipped and message.uses_fixture and not (expected_to_fail or undecided):
             self._mishaps[report.nodeid] = Mishap(test, "skipped", _reason(report))
 
@@ -136,6 +144,7 @@ class Controller:
             cases.sort(key=lambda case: (case.record.module, case.record.test))
         run = Run(
             cases=tuple(self._record_baselines(cases)),
+            searches=tuple(one for _, found in sorted(self._searches.items()) for one in found),
             mishaps=tuple(self._mishaps.values()),
             errors=tuple(dict.fromkeys(self._errors)),
             devices=tuple(sorted(self._devices, key=lambda device: device.name)),

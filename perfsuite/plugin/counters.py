@@ -16,6 +16,7 @@ from perfsuite.counters.exchange import Exchange, is_countable, new_label
 from perfsuite.plugin import markers
 from perfsuite.plugin.perf_fixture import Perf
 from perfsuite.plugin.project import Project, name_in_module
+from perfsuite.plugin.search_request import SearchRequest
 from perfsuite.timing.request import Request
 
 # The first pytest has written the user's files, and has chosen the tests.
@@ -67,6 +68,9 @@ class _Counting:
 
     def claim_speedup(self, fast: Record, slow: Record, factor: float) -> None:
         """The first pytest has judged it."""
+
+    def search(self, request: SearchRequest) -> None:
+        """A search leaves no case to count."""
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)

@@ -22,6 +22,8 @@ def last_words(folder: Path, worker: str) -> Path:
 
 
 class FaultGuard:
+    NAME = "perfsuite-fault-guard"
+
     def __init__(self, config: pytest.Config) -> None:
         worker = workers.worker_input(config)["workerid"]
         self._file = last_words(workers.shared_folder(config), worker).open("ab")
@@ -39,14 +41,14 @@ class FaultGuard:
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtest_setup(self) -> Generator[None, None, None]:
-        self._watch()
+        self.watch()
         return (yield)
 
     pytest_runtest_teardown = pytest_runtest_setup
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtest_call(self) -> Generator[None, None, None]:
-        self._watch()
+        self.watch()
         yield
         _wait_for_gpu()  # or the fault of a kernel still running would fail the next test
 
@@ -60,7 +62,7 @@ class FaultGuard:
         report = yield
         if self._replaceable:
             error = call.excinfo.value if call.excinfo else None
-            self._retiring = self._retiring or _is_out_of_memory(error) or not _context_works()
+            self._retiring = self._retiring or is_out_of_memory(error) or not _context_works()
             # A fault first seen in teardown has failed no test yet, so it stays a crash.
             if self._retiring and error is not None:
                 setattr(report, RETIRING, True)
@@ -74,7 +76,8 @@ class FaultGuard:
             os.write(self._file.fileno(), b"Fatal Python error: the GPU can no longer be used\n")
             os._exit(1)
 
-    def _watch(self) -> None:
+    def watch(self) -> None:
+        """Start the wait for a hang anew."""
         # Its thread needs no GIL, so it ends a hang in C or in a kernel too.
         faulthandler.dump_traceback_later(self._hang_s, exit=True, file=self._file)
 
@@ -94,7 +97,7 @@ def _context_works() -> bool:
     return True
 
 
-def _is_out_of_memory(error: BaseException | None) -> bool:
+def is_out_of_memory(error: BaseException | None) -> bool:
     """What filled the memory may live on, in a cache or in the traceback."""
     on_gpu = isinstance(error, RuntimeError) and "out of memory" in str(error)
     return on_gpu or isinstance(error, MemoryError)

@@ -62,7 +62,7 @@ def _join_xdist(config: pytest.Config, settings: options.Settings) -> None:
     if workers.is_worker(config):
         register(CardTurns(config), CardTurns.NAME)
         if settings.run_command:
-            register(FaultGuard(config))
+            register(FaultGuard(config), FaultGuard.NAME)
             register(WorkerRelay(config))
     else:
         register(crew := workers.Crew())
@@ -132,6 +132,11 @@ def pytest_itemcollected(item: pytest.Item) -> None:
     markers.add_feature_markers(item)
 
 
+@pytest.hookimpl(trylast=True)  # after -k and -m have chosen
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    markers.leave_out_searches(config, items)
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
     # The outcome is set here because one raised in a fixture's teardown would count twice.
@@ -172,6 +177,7 @@ def pytest_runtest_makereport(
             test=item.config.stash[_LEDGER].project.test_id(item),
             uses_fixture=ours,
             cases=tuple(judge.cases) if judge and concluded else (),
+            searches=tuple(judge.searches) if judge and concluded else (),
             devices=tuple(judge.devices) if judge and concluded else (),
             lacked_gpu=item.stash.get(_LACKED_GPU, False) or bool(judge and judge.lacked_gpu),
             error=error,

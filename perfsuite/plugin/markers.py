@@ -1,4 +1,6 @@
-"""The `requires_gpu` marker, and the markers that select by feature and architecture."""
+"""The `requires_gpu` and `cliffs` markers, and those that select by feature and architecture."""
+
+import re
 
 import pytest
 
@@ -8,6 +10,7 @@ from perfsuite.gpu import cards
 
 REQUIRES_GPU = "requires_gpu"
 NOTE = "perf_note"
+CLIFFS = "cliffs"
 NEEDS_GPU = "needs a GPU"
 
 
@@ -16,6 +19,7 @@ def register(config: pytest.Config) -> None:
         f"{REQUIRES_GPU}(*features, count=1): skip without that many GPUs that have these: "
         + ", ".join(FEATURES),
         f"{NOTE}(text): show this text beside the test's cases in perfsuite's reports",
+        f"{CLIFFS}: a search for slow shapes, which runs only if -m names this marker",
         "premerge: a case or two of perfsuite's suite for each effect, quick enough for each merge",
         *(f"{feature}: added by {REQUIRES_GPU}({feature!r})" for feature in FEATURES),
         *(
@@ -31,6 +35,23 @@ def add_feature_markers(item: pytest.Item) -> None:
         for feature in mark.args:
             if feature in FEATURES:  # an unknown one fails its test, in setup
                 item.add_marker(feature)
+
+
+def leave_out_searches(config: pytest.Config, items: list[pytest.Item]) -> None:
+    if CLIFFS in re.split(r"[\s()]+", config.getoption("markexpr")):
+        return
+    searches = list(filter(_is_search, items))
+    if len(searches) == len(items):  # with nothing left to run, the user needs to hear why
+        for item in searches:
+            item.add_marker(pytest.mark.skip(f"a search runs only with -m {CLIFFS}"))
+    elif searches:
+        config.hook.pytest_deselected(items=searches)
+        items[:] = [item for item in items if not _is_search(item)]
+
+
+def _is_search(item: pytest.Item) -> bool:
+    # Another project may have a marker of this name.
+    return bool(item.get_closest_marker(CLIFFS)) and "perf" in getattr(item, "fixturenames", ())
 
 
 def skip_unless_supported(item: pytest.Item) -> bool:

@@ -6,6 +6,7 @@ import pytest
 from perfsuite.core.devices import Device
 from perfsuite.core.gate import Case
 from perfsuite.core.plain import Plain
+from perfsuite.core.searches import Search
 
 _ATTRIBUTE = "perfsuite_message"
 
@@ -14,6 +15,7 @@ class Message(Plain, frozen=True):
     test: str
     uses_fixture: bool = False  # `perf` or `codegen`
     cases: tuple[Case, ...] = ()
+    searches: tuple[Search, ...] = ()
     devices: tuple[Device, ...] = ()
     lacked_gpu: bool = False
     error: str | None = None

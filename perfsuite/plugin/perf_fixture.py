@@ -1,6 +1,7 @@
 """The `perf` fixture, and what it returns. Both are public."""
 
 import math
+import sys
 from collections.abc import Callable, Mapping
 from typing import Any, Protocol
 
@@ -8,6 +9,7 @@ from perfsuite.core.errors import InputError
 from perfsuite.core.records import CacheState, Method, Record, TimerName
 from perfsuite.core.units import is_finite_number, parse_tolerance
 from perfsuite.core.work import Work
+from perfsuite.plugin.search_request import SearchRequest
 from perfsuite.timing.request import Request
 
 
@@ -18,6 +20,8 @@ class _Judge(Protocol):
     def measure(self, request: Request) -> Record: ...
 
     def claim_speedup(self, fast: Record, slow: Record, factor: float) -> None: ...
+
+    def search(self, request: SearchRequest) -> None: ...
 
 
 class Measurement:
@@ -121,6 +125,29 @@ class Perf:
             method=Method(timer, cache, sustained, move),
         )
         return Measurement(self._judge.measure(request), self._judge)
+
+    def find_cliffs(
+        self,
+        shapes: Any,
+        build: Callable[[Callable[..., Measurement], Any], Measurement],
+        *,
+        reference: Callable[..., object] | None = None,
+        seconds: float = 60,
+        factor: float = 1.3,
+        seed: int = 0,
+    ) -> None:
+        """Search for close shapes of which one takes far too long. A find fails the test.
+
+        shapes: a Hypothesis strategy. The whole numbers in a shape are varied.
+        build: gets a function like `perf.measure` and a shape, and returns its one measurement.
+        reference: timed on the same arguments. A slowdown that it shares is no cliff.
+        seconds: the budget, with building and compiling.
+        factor: how many times too long a shape must take.
+        seed: another one looks at other shapes.
+        """
+        __tracebackhide__ = True
+        caller = sys._getframe(1)
+        self._judge.search(SearchRequest(shapes, build, reference, seconds, factor, seed, caller))
 
 
 def _measurement(other: object) -> Measurement:

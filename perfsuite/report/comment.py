@@ -6,11 +6,22 @@ from perfsuite.core.findings import Group, ModuleMean, gravest_first
 from perfsuite.core.gate import Case
 from perfsuite.core.records import CodeRecord, Record
 from perfsuite.core.runs import ExitStatus
+from perfsuite.core.searches import Search
 from perfsuite.core.units import counted
 from perfsuite.report import tables
 from perfsuite.report.digest import Digest
 from perfsuite.report.failures import further_causes
-from perfsuite.report.markdown import Section, code, document, escape, fitting, table, written
+from perfsuite.report.markdown import (
+    Section,
+    code,
+    code_block,
+    document,
+    escape,
+    fitting,
+    table,
+    written,
+)
+from perfsuite.report.searches import exhibits, search_colour
 
 _MOST_CAUSES = 6
 _MOST_MODULES_UNFOLDED = 15
@@ -36,6 +47,8 @@ def _sections(digest: Digest) -> Iterator[Section]:
     regressed = sum(len(group.cases) for group in digest.groups)
     yield Section(counted(regressed, "regression"), list(_regressions(digest)))
     yield Section("Tests that failed or lost cases", list(_failures(digest)))
+    searches = sorted(digest.searches, key=lambda search: search_colour(search) != "red")
+    yield Section("Searches for cliffs", ["\n".join(_search(one)) for one in searches])
     unjudged = [_finding(case, digest) for case in digest.unjudged]
     yield Section(f"{len(unjudged)} not judged", unjudged, folded=digest.status == ExitStatus.OK)
     urgent = [f"- {escape(line.text)}" for line in digest.remarks if line.colour]
@@ -106,6 +119,17 @@ def _failures(digest: Digest) -> Iterator[str]:
         what = "failed" if mishap.outcome == "failed" else "was skipped"
         loss = f", which lost {counted(len(lost), 'case')} of OLD" if lost else ""
         yield f"- {code(mishap.test)} {what}{loss}: {escape(mishap.reason)}"
+
+
+def _search(search: Search) -> Iterator[str]:
+    where = f" on {code(search.device)}" if search.device else ""
+    waived = " (waived)" if search.excused else ""
+    yield f"- {code(search.test)}{where} {escape(search.reason)}{waived}"
+    for headline, details, case in exhibits(search):
+        yield f"  - {escape(headline)}"
+        yield from (f"    - {escape(detail)}" for detail in details)
+        yield from (f"      {line}" for line in (code_block(case) if case else ()))
+    yield from (f"  - {escape(note)}" for note in search.notes)
 
 
 def _cases(title: str, cases: Sequence[Case], digest: Digest) -> Section:

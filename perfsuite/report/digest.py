@@ -12,6 +12,7 @@ from perfsuite.core.gate import Case
 from perfsuite.core.merging import Merged
 from perfsuite.core.mishaps import unexplained_failures
 from perfsuite.core.runs import ExitStatus, Mishap
+from perfsuite.core.searches import Search
 from perfsuite.core.sides import Key
 from perfsuite.core.units import counted
 from perfsuite.report import comparison, text
@@ -27,6 +28,7 @@ class Digest:
     failures: Mapping[Mishap, Sequence[Key]]  # each with the cases of OLD that it lost
     remarks: Sequence[Line]  # errors in red, warnings in yellow, and advice
     skips: Sequence[str]
+    searches: Sequence[Search] = ()
     parts: Sequence[Line] = ()  # one for each run of several
     versions: Mapping[str, Versions] = field(default_factory=dict)
     only_old: Sequence[Key] = ()
@@ -77,6 +79,10 @@ class Digest:
         if excused := sum(len(group.cases) for group in self.groups):
             return f"{counted(excused, 'regression')} did not gate"
         compared = sum(case.judgement.verdict in ("same", "faster") for case in self.cases)
+        if not compared and self.searches:
+            waived = sum(len(search.cliffs) for search in self.searches)
+            found = counted(waived, "waived cliff") if waived else "no cliff"
+            return f"{found} in {counted(len(self.searches), 'search')}"
         if not compared:
             return "but no case was compared with a baseline"
         return f"no regression in {counted(compared, 'case')}"
@@ -88,6 +94,10 @@ class Digest:
             for case in findings.gravest_first(self.cases)
             if case.outcome == outcome and not case.waived
         )
+        searches = [one for one in self.searches if one.outcome == outcome and not one.waived]
+        kinds["cliff"] = sum(len(search.cliffs) for search in searches)
+        which = "failed search" if outcome == "failed" else "inconclusive search"
+        kinds[which] = sum(not search.cliffs for search in searches)
         kinds["lost case"] = sum(map(len, self.failures.values()))
         kinds["failed test"] = sum(not lost for lost in self.failures.values())
         yield from (counted(count, kind) for kind, count in kinds.items() if count)
@@ -103,6 +113,7 @@ def digest_of_runs(merged: Merged) -> Digest:
         failures=dict.fromkeys(unexplained_failures(run), ()),
         remarks=[*text.remarks(run), *text.merging_remarks(merged)],
         skips=list(text.skips(run.mishaps)),
+        searches=run.searches,
         parts=list(text.part_lines(merged)),
     )
 

@@ -5,7 +5,7 @@ from perfsuite.core.findings import gravest_first
 from perfsuite.core.merging import Merged, merge
 from perfsuite.core.records import CodeRecord, Record
 from perfsuite.core.runs import Run
-from perfsuite.report import plots, tables
+from perfsuite.report import plots, searches, tables
 from perfsuite.report.comment import markdown_report
 from perfsuite.report.comparison import comparison_json, comparison_text
 from perfsuite.report.digest import Digest, digest_of_comparison, digest_of_runs
@@ -51,6 +51,8 @@ def _html(digest: Digest) -> str:
         effects=plots.effects(digest.cases),
         rounds_of=plots.rounds,
         tables=tables,
+        exhibits=searches.exhibits,
+        search_colour=searches.search_colour,
         colour_of=colour_of,
         further_causes=further_causes,
     )

@@ -33,6 +33,12 @@ def code(text: str) -> str:
     return f"{fence}{padding}{text or ' '}{padding}{fence}"
 
 
+def code_block(lines: Sequence[str]) -> list[str]:
+    """Show lines of Python whole, since they are there to be copied."""
+    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", "\n".join(lines))), default=0))
+    return [f"{fence}python", *map(printable, lines), fence]
+
+
 def escape(text: str) -> str:
     """Show a sentence as it is, with each word that could be markup as code.
 

@@ -14,6 +14,7 @@ from perfsuite.core.verdicts import Verdict
 from perfsuite.report.counters import counter_sections
 from perfsuite.report.failures import cause_lines, headline
 from perfsuite.report.lines import Line, colour_of, joined
+from perfsuite.report.searches import search_lines
 from perfsuite.report.tables import tables
 
 _MOST_LISTED = 10
@@ -36,6 +37,7 @@ def merged_text(merged: Merged) -> list[Line]:
 def _sections(run: Run) -> Iterator[list[Line]]:
     yield from tables(run.cases)
     yield from counter_sections(run)
+    yield from map(search_lines, run.searches)
     yield list(_findings(run))
     yield [Line(text, "yellow") for text in skips(run.mishaps)]
     yield [*remarks(run), *([Line(tally(run.cases))] if run.cases else [])]
@@ -52,11 +54,12 @@ def part_lines(merged: Merged) -> Iterator[Line]:
     if len(merged.parts) == 1:
         return
     for name, run in merged.parts_by_gravity:
-        models = sorted({record.device for record in _timings(run)})
+        models = {record.device for record in _timings(run)} | {s.device for s in run.searches}
         ending, colour = _ENDINGS[exit_status(run)]
         facts = [
             counted(len(run.cases), "case"),
-            f"timed on {' and '.join(models)}" if models else "none timed",
+            counted(len(run.searches), "search") if run.searches else "",
+            f"timed on {' and '.join(sorted(models))}" if models else "none timed",
             "no GPU was found" if run.lacked_gpu else "",
             "it stopped early" if run.interrupted else "",
             "under --perf-strict" if run.strict else "",
@@ -156,7 +159,7 @@ def remarks(run: Run) -> Iterator[Line]:
     yield from (Line(f"Error: {error}", "red") for error in run.errors)
     if run.interrupted:
         yield Line("The run stopped early, so some cases were not measured.", "yellow")
-    if not any(record.rounds for record in _timings(run)):
+    if not (run.searches or any(record.rounds for record in _timings(run))):
         why = ": no GPU was found" if run.lacked_gpu else ""
         yield Line(f"Nothing was timed{why}.", "yellow" if why or not run.cases else None)
     elif run.lacked_gpu:

@@ -27,8 +27,10 @@ _RETRIES_WHEN_DISTURBED = 5
 _RESOLUTION_US = 0.001
 
 
-def measure(request: Request, needs_more: Callable[[Record], bool]) -> tuple[Record, Device]:
-    """Time a request. `needs_more` sees the record after every few rounds."""
+def measure(
+    request: Request, needs_more: Callable[[Record], bool], batch: int = ROUNDS_A_LOOK
+) -> tuple[Record, Device]:
+    """Time a request. `needs_more` sees the record after every `batch` rounds."""
     start, index = time.monotonic(), card_index(request)
     with nullcontext() if index is None else torch.cuda.device(index):
         description = inputs.describe(request.args, request.kwargs)
@@ -44,7 +46,7 @@ def measure(request: Request, needs_more: Callable[[Record], bool]) -> tuple[Rec
             if missed := _missed_by_timer(request.method, survey):
                 record = replace(record, fault=missed)
             else:
-                record = _time(call, replace(record, fault=wrong), survey, needs_more)
+                record = _time(call, replace(record, fault=wrong), survey, needs_more, batch)
         except BaseException:
             # After a CUDA fault nothing can be put back, and the first error is the one to show.
             with suppress(RuntimeError):
@@ -105,16 +107,18 @@ def _missed_by_timer(method: Method, survey: Survey) -> str | None:
     return None
 
 
-def _time(call: Call, record: Record, survey: Survey, more: Callable[[Record], bool]) -> Record:
+def _time(
+    call: Call, record: Record, survey: Survey, more: Callable[[Record], bool], batch: int
+) -> Record:
     problem = survey.trace_problem
     if record.method.timer == "device":
         try:
             if problem is None:
-                return _add_rounds(call, record, survey.pace, more)
+                return _add_rounds(call, record, survey.pace, more, batch)
         except IncompleteTraceError as error:
             problem = str(error)
         record = replace(record, method=replace(record.method, timer="events"), fallback=problem)
-    record = _add_rounds(call, record, survey.pace, more)
+    record = _add_rounds(call, record, survey.pace, more, batch)
     busy_us = survey.activity.busy_us if survey.activity else 0
     if record.method.timer == "events" and record.time_us and record.time_us < busy_us / 2:
         unseen = (
@@ -125,10 +129,12 @@ def _time(call: Call, record: Record, survey: Survey, more: Callable[[Record], b
     return record
 
 
-def _add_rounds(call: Call, record: Record, pace: Pace, more: Callable[[Record], bool]) -> Record:
+def _add_rounds(
+    call: Call, record: Record, pace: Pace, more: Callable[[Record], bool], batch: int
+) -> Record:
     rounds = _rounds(call, record.method, pace, record.facts.peak_memory_bytes or 0)
     while len(record.rounds) < MOST_ROUNDS and (not record.rounds or more(record)):
-        taken = (next(rounds) for _ in range(ROUNDS_A_LOOK))
+        taken = (next(rounds) for _ in range(batch))
         record = replace(record, rounds=(*record.rounds, *taken))
     return record
 

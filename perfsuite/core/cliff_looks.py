@@ -1,0 +1,107 @@
+"""The times that a search has taken, and the pairs among them that may hide a cliff."""
+
+import heapq
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable
+from itertools import count
+from typing import Literal
+
+from perfsuite.core import cliffs
+from perfsuite.core.cliffs import Edge, Look, Timing
+from perfsuite.core.records import KERNELS_VARY
+from perfsuite.core.shapes import Shape, distance
+from perfsuite.core.verdicts import fault_of
+
+Refusal = Literal["unsupported", "out of memory"]
+# Builds a shape's case afresh, and takes that many rounds of it.
+Probe = Callable[[Shape, int], Timing | Refusal]
+
+# A strategy may have nothing between two shapes that are further apart, but they make no cliff.
+FURTHEST = math.log(2) + 1e-9
+_NEAREST = 6
+_SOFTENING = 0.1  # so that among very close pairs, the larger drop comes first
+
+
+class OutOfTimeError(Exception):
+    pass
+
+
+class InvalidShapeError(Exception):
+    def __init__(self, shape: Shape, fault: str) -> None:
+        super().__init__(fault)
+        self.shape, self.fault = shape, fault
+
+
+class Looks:
+    def __init__(self, probe: Probe, expired: Callable[[], bool], factor: float) -> None:
+        self._probe, self._expired, self._factor = probe, expired, factor
+        # Far apart, a ramp hides part of a drop, so a smaller one is worth following.
+        self.least_lead = math.sqrt(factor)
+        self.seen: dict[Shape, Look] = {}
+        self.refused: dict[Shape, Refusal] = {}
+        self.disturbances: Counter[str] = Counter()
+        self.visits = 0
+        self.compared_any = False
+        self._by_kind: dict[Hashable, list[Shape]] = defaultdict(list)
+        self._leads: list[tuple[bool, float, int, Shape, Shape]] = []
+        self._order = count()
+
+    def is_new(self, shape: Shape) -> bool:
+        return shape not in self.seen and shape not in self.refused
+
+    def look(self, shape: Shape) -> bool:
+        """Take one round of a shape unless it has had one, and tell whether it has a time."""
+        if self.is_new(shape) and (timing := self.visit(shape, 1)):
+            self._by_kind[shape.kind].append(shape)
+            self.keep(shape, cliffs.look_at(timing))
+        return shape in self.seen
+
+    def look_again(self, shape: Shape) -> None:
+        """Keep the better of two looks, since noise mostly adds time."""
+        if timing := self.visit(shape, 1):
+            self.seen[shape] = min(self.seen[shape], cliffs.look_at(timing))
+
+    def visit(self, shape: Shape, rounds: int) -> Timing | None:
+        if self._expired():
+            raise OutOfTimeError
+        timing = self._probe(shape, rounds)
+        if isinstance(timing, str):
+            self.refused[shape] = timing
+            return None
+        self.visits += 1
+        for whose, record in zip(("", "for the reference, "), timing, strict=True):
+            if record and (fault := fault_of(record)):
+                raise InvalidShapeError(shape, whose + fault)
+        for record in filter(None, timing):
+            # The events timer reads longer, which beside the other shapes could pass for a cliff.
+            stood_in = record.fallback not in (None, KERNELS_VARY)
+            if why := record.disturbance or (stood_in and record.fallback):
+                self.disturbances[why] += 1
+                return None
+        return timing
+
+    def keep(self, shape: Shape, look: Look) -> None:
+        self.seen[shape] = look
+        others = (other for other in self._by_kind[shape.kind] if other.sizes != shape.sizes)
+        nearest = heapq.nsmallest(
+            _NEAREST, others, key=lambda other: math.dist(shape.position, other.position)
+        )
+        for other in nearest:
+            self.compared_any |= distance(shape, other) <= FURTHEST
+            for pair in (self.pair(shape, other), self.pair(other, shape)):
+                if pair.drop >= self.least_lead:
+                    steepness = math.log(pair.drop) / (distance(shape, other) + _SOFTENING)
+                    rank = (pair.drop < self._factor, -steepness, next(self._order))
+                    heapq.heappush(self._leads, (*rank, pair.fast, pair.slow))
+
+    def pair(self, fast: Shape, slow: Shape) -> Edge:
+        return Edge(fast, slow, cliffs.drop(self.seen[fast], self.seen[slow]))
+
+    def take_lead(self, *, weak: bool) -> Edge | None:
+        """Return the steepest pair not yet taken. A weak one drops by less than the factor."""
+        while self._leads and (weak or not self._leads[0][0]):
+            *_, fast, slow = heapq.heappop(self._leads)
+            if (pair := self.pair(fast, slow)).drop >= self.least_lead:
+                return pair
+        return None

@@ -1,0 +1,170 @@
+"""What a cliff is, when fresh rounds confirm one, and when two are the same."""
+
+import math
+from collections.abc import Sequence
+from itertools import combinations
+from typing import Literal, NamedTuple
+
+from msgspec.structs import replace
+
+from perfsuite.core import statistics
+from perfsuite.core.baselines import baseline_from
+from perfsuite.core.causes import causes
+from perfsuite.core.records import Record
+from perfsuite.core.roofline import traffic
+from perfsuite.core.shapes import Shape, alignment, changed_axes
+from perfsuite.core.verdicts import MOST_ROUNDS
+
+# A peak is a fast shape between slow ones, as alignment makes. A pit is the reverse.
+Form = Literal["step", "peak", "pit"]
+Ruling = Literal["confirmed", "dismissed", "doubtful", "open"]
+
+_VISITS_TO_CONFIRM = 3
+_AGREEING_SHARE = 0.75
+_ALIKE = 1.15
+_MOST_OTHER_AXES = 6
+
+
+class Timing(NamedTuple):
+    """One visit to a shape."""
+
+    own: Record
+    reference: Record | None = None
+
+
+class Look(NamedTuple):
+    """A shape's time, and the measures of its demands by which that time may fairly grow."""
+
+    time_us: float
+    reference_us: float = 0
+    work: tuple[float, ...] = ()
+
+
+def look_at(timing: Timing) -> Look:
+    own, reference = timing
+    work = (own.work.flops, *traffic(own.work).values()) if own.work else ()
+    reference_us = reference.time_us if reference else None
+    assert own.time_us is not None
+    return Look(own.time_us, reference_us or 0, work)
+
+
+def allowance(fast: Look, slow: Look) -> float:
+    """Return how many times the fast shape's time the slow one may take.
+
+    It is never under 1: a small shape is bound by its launch, and need not gain from doing less.
+    """
+    pairs = [(fast.reference_us, slow.reference_us), *zip(fast.work, slow.work, strict=False)]
+    return max([1.0, *(new / old for old, new in pairs if old)])
+
+
+def drop(fast: Look, slow: Look) -> float:
+    """Return how many times too long the slow shape takes, going by the fast one."""
+    return slow.time_us / fast.time_us / allowance(fast, slow)
+
+
+class Evidence(NamedTuple):
+    """Visits to two shapes by turns, so that a drift of the machine meets both."""
+
+    visits: Sequence[tuple[Timing, Timing]]
+
+    @property
+    def sides(self) -> tuple[Timing, Timing]:
+        fast, slow = zip(*self.visits, strict=True)
+        return _pooled(fast), _pooled(slow)
+
+    @property
+    def drop(self) -> float:
+        return drop(*map(look_at, self.sides))
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        fast, slow = self.sides
+        margin = 1 + statistics.ratio(slow.own.times_us, fast.own.times_us).margin
+        if fast.reference and slow.reference:
+            margin *= 1 + statistics.ratio(slow.reference.times_us, fast.reference.times_us).margin
+        return self.drop / margin, self.drop * margin
+
+    @property
+    def causes(self) -> tuple[str, ...]:
+        fast, slow = self.sides
+        return causes(slow.own, baseline_from(fast.own), self.drop).listed()
+
+    def ruling(self, factor: float) -> Ruling:
+        # The rounds of one visit share the machine's mood, so the visits must agree as well.
+        drops = [drop(look_at(fast), look_at(slow)) for fast, slow in self.visits]
+        agreeing = sum(one >= math.sqrt(factor) for one in drops)
+        if not agreeing:
+            return "dismissed"
+        if len(drops) < _VISITS_TO_CONFIRM:
+            return "open"
+        if self.drop < factor:
+            return "dismissed"
+        if self.interval[0] >= factor and agreeing >= _AGREEING_SHARE * len(drops):
+            return "confirmed"
+        return "open" if len(self.sides[0].own.rounds) < MOST_ROUNDS else "doubtful"
+
+
+def _pooled(visits: Sequence[Timing]) -> Timing:
+    def joined(records: Sequence[Record]) -> Record:
+        return replace(records[0], rounds=tuple(one for part in records for one in part.rounds))
+
+    references = [visit.reference for visit in visits if visit.reference]
+    return Timing(
+        joined([visit.own for visit in visits]), joined(references) if references else None
+    )
+
+
+class Edge(NamedTuple):
+    """Two close shapes, of which one takes too long."""
+
+    fast: Shape
+    slow: Shape
+    drop: float
+    form: Form = "step"
+
+    @property
+    def axes(self) -> tuple[int, ...]:
+        return changed_axes(self.fast, self.slow)
+
+    @property
+    def rises(self) -> bool:
+        """Tell whether the slow shape is the larger."""
+        return self.slow.sizes > self.fast.sizes
+
+    def is_as_deep_as(self, other: "Edge") -> bool:
+        return self.drop * _ALIKE >= other.drop
+
+    def explains(self, pair: "Edge") -> bool:
+        """Tell whether reducing a pair, which may be far apart, would likely lead here again."""
+        if len(pair.fast.sizes) != len(self.fast.sizes):
+            return False
+        axis = self.axes[0]
+        fast, slow = pair.fast.sizes[axis], pair.slow.sizes[axis]
+        if self.form == "peak":
+            return alignment(fast) > alignment(slow)
+        if self.form == "pit":
+            return alignment(slow) > alignment(fast)
+        middle = (self.fast.sizes[axis] + self.slow.sizes[axis]) / 2
+        return fast < middle < slow if self.rises else slow < middle < fast
+
+    def is_same_as(self, other: "Edge") -> bool:
+        if len(other.fast.sizes) != len(self.fast.sizes) or other.form != self.form:
+            return False
+        if self.form != "step":
+            return self.axes == other.axes
+        axis = self.axes[0]
+        mine, theirs = (sorted((e.fast.sizes[axis], e.slow.sizes[axis])) for e in (self, other))
+        if self.axes == other.axes and max(mine[0], theirs[0]) < min(mine[1], theirs[1]):
+            return True
+        return self.is_as_deep_as(other) and other.is_as_deep_as(self) and self._is_level(other)
+
+    def _is_level(self, other: "Edge") -> bool:
+        """Tell whether both lie at about one product of sizes, such as a count of tiles."""
+        crossed = {*self.axes, *other.axes}
+        rest = [axis for axis in range(len(self.slow.sizes)) if axis not in crossed]
+        gaps = [a - b for a, b in zip(self.slow.position, other.slow.position, strict=True)]
+        return any(
+            abs(sum(gaps[axis] for axis in (*crossed, *more))) <= math.log(_ALIKE)
+            for count in range(len(rest) + 1)
+            for more in combinations(rest[:_MOST_OTHER_AXES], count)
+        )

@@ -1,0 +1,63 @@
+"""Where to look for a cliff when nothing points to one."""
+
+import math
+import random
+from collections.abc import Iterator, Sequence
+from itertools import count
+
+from perfsuite.core.shape_space import ShapeSpace
+from perfsuite.core.shapes import Shape, off_scale
+
+# Multiples of such a root fill a range evenly, and those of two roots keep out of step.
+_ROOTS = tuple(map(math.sqrt, (5 / 4, 2, 3, 7, 13, 21, 29, 11)))
+_KNOTS = 12
+# Above 1, small sizes get more than their share, since a band of 1% is narrower there.
+_LEAN = 1.3
+_LEAST_ROUNDING_BITS = 3
+_ROUND_ONE_IN = 4
+
+
+def tour(space: ShapeSpace, draw: random.Random) -> Iterator[Shape]:
+    """Yield shapes for ever, some of them again.
+
+    Most are spread evenly along every size at once, for bands and steps. The rest are round shapes,
+    each with a neighbour: alignment, tiles and strides make those special, and chance misses them.
+    """
+    ranges: dict[int, list[list[float]]] = {}
+    for axes in {len(shape.sizes) for shape in space.first_shapes}:
+        positions = (shape.position for shape in space.first_shapes if len(shape.sizes) == axes)
+        ranges[axes] = [_knots(column) for column in zip(*positions, strict=True)]
+    offset = draw.random()
+    for step in count():
+        shape = space.any_shape()
+        if knots := ranges.get(len(shape.sizes)):
+            shares = (offset + step * _ROOTS[axis % len(_ROOTS)] for axis in range(len(knots)))
+            goal = [_size_at(share % 1, one) for share, one in zip(shares, knots, strict=True)]
+            # Left alone now and then, in case no knob reaches some part of the space.
+            shape = space.toward(shape, goal) if step % (2 * _ROUND_ONE_IN) else shape
+        yield shape
+        if step % _ROUND_ONE_IN == 0:
+            shape = space.toward(shape, [rounded(size, draw) for size in shape.sizes])
+            yield shape
+            if neighbours := space.neighbours(shape):
+                # One past a round size is where a new tile or wave begins.
+                above = [other for other in neighbours if other.sizes > shape.sizes]
+                yield draw.choice(neighbours + above)
+
+
+def rounded(size: float, draw: random.Random) -> int:
+    """Round to a multiple of some power of two, from 8 to about the size itself."""
+    most = max(int(abs(size)).bit_length() - 1, 0)
+    unit: int = 2 ** draw.randint(min(max(_LEAST_ROUNDING_BITS, most - 5), most), most)
+    return round(size / unit) * unit
+
+
+def _knots(positions: Sequence[float]) -> list[float]:
+    ordered = sorted(positions)
+    return [ordered[round(knot * (len(ordered) - 1) / _KNOTS)] for knot in range(_KNOTS + 1)]
+
+
+def _size_at(share: float, knots: Sequence[float]) -> float:
+    knot, part = divmod(share**_LEAN * _KNOTS, 1)
+    low, high = knots[int(knot)], knots[int(knot) + 1]
+    return off_scale(low + part * (high - low))

@@ -1,0 +1,54 @@
+"""Hypothesis as a source of shapes.
+
+It is driven through `fuzz_one_input`, which turns given bytes into one example and no more. So it
+never sees a time, and has nothing to call flaky, to shrink, to store or to check the health of.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import hypothesis
+from hypothesis import strategies
+
+from perfsuite.core.arguments import require
+from perfsuite.core.errors import InputError
+from perfsuite.core.shape_space import Decode
+
+_SETTINGS = hypothesis.settings(
+    database=None, deadline=None, verbosity=hypothesis.Verbosity.quiet, backend="hypothesis"
+)
+_SPARE_BYTES = bytes(8)
+
+
+def decoder(shapes: Any) -> Decode:
+    is_strategy = isinstance(shapes, strategies.SearchStrategy)
+    require(is_strategy, "shapes", "a Hypothesis strategy, such as st.integers(256, 8192)", shapes)
+    # Some releases leave out the top of a range, or all of it, without a word.
+    if _fuzzed(strategies.integers(2, 3), lambda _: None)(_SPARE_BYTES) is None:
+        raise InputError(f"A search needs Hypothesis 6.170 or later, not {hypothesis.__version__}.")
+    drawn: list[object] = []
+    feed = _fuzzed(shapes, drawn.append)
+
+    def decode(recipe: bytes) -> tuple[object, bytes] | None:
+        used = feed(recipe)
+        return None if used is None else (drawn.pop(), used)
+
+    return decode
+
+
+def assumptions_hold(action: Callable[[], object]) -> bool:
+    """Do something in which `hypothesis.assume` may be called, and tell whether it got through."""
+    return _fuzzed(strategies.none(), lambda _: action())(_SPARE_BYTES) is not None
+
+
+def _fuzzed(
+    strategy: strategies.SearchStrategy[Any], receive: Callable[[object], object]
+) -> Callable[[bytes], bytes | None]:
+    @_SETTINGS
+    @hypothesis.given(strategy)
+    def take(value: object) -> None:
+        receive(value)
+
+    test: Any = take
+    feed: Callable[[bytes], bytes | None] = test.hypothesis.fuzz_one_input
+    return feed
