@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 import hypothesis
-from hypothesis import strategies
+from hypothesis import errors, strategies
 
 from perfsuite.core.arguments import require
 from perfsuite.core.errors import InputError
@@ -27,7 +27,10 @@ def decoder(shapes: Any) -> Decode:
     if _fuzzed(strategies.integers(2, 3), lambda _: None)(_SPARE_BYTES) is None:
         raise InputError(f"A search needs Hypothesis 6.170 or later, not {hypothesis.__version__}.")
     drawn: list[object] = []
-    feed = _fuzzed(shapes, drawn.append)
+    try:
+        feed = _fuzzed(shapes, drawn.append)
+    except (errors.InvalidArgument, errors.Unsatisfiable) as error:
+        raise InputError(f"The strategy gives no shape: {str(error).rstrip('.')}.") from None
 
     def decode(recipe: bytes) -> tuple[object, bytes] | None:
         used = feed(recipe)

@@ -10,6 +10,7 @@ from hypothesis import settings
 
 # pytester forgets what an inner run imports, and extension modules cannot be imported twice.
 import perfsuite.codegen.records
+import perfsuite.plugin.searching
 import perfsuite.timing.rounds
 from perfsuite.report.rows import json_report
 from perfsuite.store.runs import read_run
@@ -81,8 +82,8 @@ def simulated(scratch, monkeypatch):
         return clock.now
 
     stand_in = SimpleNamespace(perf_counter=read, monotonic=read, sleep=sleep)
-    for module in ("timers", "survey", "controls"):
-        monkeypatch.setattr(f"perfsuite.timing.{module}.time", stand_in)
+    for module in ("timing.timers", "timing.survey", "timing.controls", "plugin.searching"):
+        monkeypatch.setattr(f"perfsuite.{module}.time", stand_in)
     monkeypatch.setattr("perfsuite.gpu.query.has_gpu", lambda: False)
     monkeypatch.setattr("time.sleep", sleep)
     return scratch
