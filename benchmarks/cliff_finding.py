@@ -104,7 +104,7 @@ def cell(method: Callable[[Card], Trial], landscape: Landscape, seeds: range) ->
 
 
 def main(count: int) -> None:
-    seeds = range(1000, 1000 + count)  # none that the search was tuned on
+    seeds = range(2000, 2000 + count)  # none that the search was tuned on
     print(f"Finds in {count} simulated searches of {SECONDS} s, and their median time.")
     for title, landscapes in (("Planted", PLANTED), ("No cliff", SMOOTH)):
         print(f"\n| {title} | perfsuite | Random | `hypothesis.target` |\n|---|---|---|---|")

@@ -17,12 +17,12 @@ from perfsuite.core.shapes import Shape, changed_axes, distance, lies_between, o
 Decode = Callable[[bytes], tuple[object, bytes] | None]
 
 _RECIPE_BYTES = 1024
-_FIRST_SHAPES, _FIRST_TRIES = 160, 2000
+_FIRST_SHAPES, _FIRST_TRIES = 240, 2000
 # A filter or a rounding may let a size move only by one of the larger strides.
 _STRIDES = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 16, 24, 32, 64, 128)
 _WIDEST_INTEGER_BYTES = 4
 _PASSES, _HALVINGS = 4, 4
-_RANDOM_GOALS = 6
+_RANDOM_GOALS = 48
 
 
 class _Knob(NamedTuple):

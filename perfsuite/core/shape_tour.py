@@ -10,11 +10,13 @@ from perfsuite.core.shapes import Shape, off_scale
 
 # Multiples of such a root fill a range evenly, and those of two roots keep out of step.
 _ROOTS = tuple(map(math.sqrt, (5 / 4, 2, 3, 7, 13, 21, 29, 11)))
-_KNOTS = 12
+_KNOTS = 8
 # Above 1, small sizes get more than their share, since a band of 1% is narrower there.
-_LEAN = 1.3
+_LEAN = 1.1
 _LEAST_ROUNDING_BITS = 3
-_ROUND_ONE_IN = 4
+# There are few very round shapes, so they thin out as the tour goes on.
+_ROUND_ONE_IN, _THINNING_STEPS, _MOST_THINNING = 3, 30, 8
+_CHANCE_SHARE = 0.25
 
 
 def tour(space: ShapeSpace, draw: random.Random) -> Iterator[Shape]:
@@ -27,16 +29,18 @@ def tour(space: ShapeSpace, draw: random.Random) -> Iterator[Shape]:
     for axes in {len(shape.sizes) for shape in space.first_shapes}:
         positions = (shape.position for shape in space.first_shapes if len(shape.sizes) == axes)
         ranges[axes] = [_knots(column) for column in zip(*positions, strict=True)]
-    offset = draw.random()
+    offset, next_round = draw.random(), 0
     for step in count():
         shape = space.any_shape()
         if knots := ranges.get(len(shape.sizes)):
             shares = (offset + step * _ROOTS[axis % len(_ROOTS)] for axis in range(len(knots)))
             goal = [_size_at(share % 1, one) for share, one in zip(shares, knots, strict=True)]
-            # Left alone now and then, in case no knob reaches some part of the space.
-            shape = space.toward(shape, goal) if step % (2 * _ROUND_ONE_IN) else shape
+            shape = space.toward(shape, goal)
         yield shape
-        if step % _ROUND_ONE_IN == 0:
+        if step == next_round:
+            next_round += _ROUND_ONE_IN + min(step // _THINNING_STEPS, _MOST_THINNING)
+            if draw.random() < _CHANCE_SHARE:  # in case no knob leads to some part of the space
+                yield space.any_shape()
             shape = space.toward(shape, [rounded(size, draw) for size in shape.sizes])
             yield shape
             if neighbours := space.neighbours(shape):

@@ -171,12 +171,13 @@ def test_spoilt_timings_make_no_cliff_and_no_pass(fault):
     assert search.doubt.endswith("timings were lost, since of that")
 
 
-def test_a_cliff_is_reduced_among_the_shapes_that_the_builder_takes():
+@pytest.mark.parametrize("multiple", [8, 12])
+def test_a_cliff_is_reduced_among_the_shapes_that_the_builder_takes(multiple):
     def picky(card, n, own):
-        return Timing(own) if n % 8 == 0 else "unsupported"
+        return Timing(own) if n % multiple == 0 else "unsupported"
 
     card = Meddled(Landscape(st.integers(1024, 4096), where(lambda m, n, k: n > 3000)), picky)
-    assert pairs(searched(card)) == [(3000, 3008)]
+    assert pairs(searched(card)) == [(3000, 3000 + multiple)]
 
 
 def test_only_the_cliff_that_the_reference_does_not_share_is_found():
