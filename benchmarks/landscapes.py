@@ -2,6 +2,7 @@
 
 A shape's time is a formula. Its noise is real: each shape borrows the rounds of one recorded case,
 and each visit those of one recorded run, as shares of that case's time over all its runs.
+Two harsher kinds are made up: that noise ten times over, and a busy machine.
 """
 
 import functools
@@ -25,6 +26,7 @@ from perfsuite.plugin.strategies import decoder
 # With these a look of one round takes 0.1 s, and five rounds take 0.3 s, as a case on an H100 does.
 BUILD_S, ROUND_S = 0.05, 0.05
 FACTOR = 1.3
+SPELL_ROUNDS = 4
 SMS = 132
 
 
@@ -34,6 +36,7 @@ class Landscape(NamedTuple):
     shapes: st.SearchStrategy[Any]
     penalty: Callable[[int, int, int], float] = lambda m, n, k: 1
     loudness: float = 1  # the power to which the recorded noise is raised
+    busy_share: float = 0  # of the time, in spells when all is slower and no control shows it
 
     def work(self, shape: Any) -> Work:
         m, n, k = _sizes(shape)
@@ -92,11 +95,15 @@ PLANTED = {
     "n: slow from 5011 to 5040, 10× the noise": Landscape(
         ANY_N, where(lambda m, n, k: 5010 < n <= 5040), loudness=10
     ),
+    "n: slow from 5001 to 5200, on a busy machine": Landscape(
+        ANY_N, where(lambda m, n, k: 5000 < n <= 5200), busy_share=0.3
+    ),
     "m, n, k by 8: whole waves": Landscape(st.tuples(*[eights(1536, 8192)] * 3), waves),
 }
 SMOOTH = {
     "n: a launch-bound ramp": Landscape(st.integers(1, 8192)),
     "n: the same, 10× the noise": Landscape(st.integers(1, 8192), loudness=10),
+    "n: the same, on a busy machine": Landscape(st.integers(1, 8192), busy_share=0.3),
     "m, n, k: a launch-bound ramp": Landscape(st.tuples(*[st.integers(1, 4096)] * 3)),
     "m, n, k: powers of two": Landscape(st.tuples(*[st.integers(0, 13).map(lambda p: 2**p)] * 3)),
     "m, n, k by 8: 3× slower by degrees": Landscape(
@@ -132,10 +139,11 @@ class Card:
         self.landscape, self.seed = landscape, seed
         self._draw = random.Random(seed)
         self._noise: dict[Shape, list[list[float]]] = {}
+        self._busy = False
         self.now = 0.0
 
     def probe(self, shape: Shape, rounds: int) -> Timing:
-        self.now += BUILD_S + rounds * ROUND_S
+        self.now += BUILD_S
         runs = self._noise.setdefault(shape, self._draw.choice(recorded_noise()))
         shares = self._draw.choices(self._draw.choice(runs), k=rounds)
         time_us = self.landscape.time_us(shape.value)
@@ -148,9 +156,15 @@ class Card:
             method=METHOD,
             inputs="",
             work=self.landscape.work(shape.value),
-            rounds=tuple(Round(time_us * share**self.landscape.loudness) for share in shares),
+            rounds=tuple(self._round(time_us * share**self.landscape.loudness) for share in shares),
         )
         return Timing(record)
+
+    def _round(self, time_us: float) -> Round:
+        self.now += ROUND_S
+        if self._draw.random() < 1 / SPELL_ROUNDS:
+            self._busy = self._draw.random() < self.landscape.busy_share
+        return Round(time_us * (self._draw.uniform(1.5, 2.5) if self._busy else 1))
 
     def search(self, seconds: float = 60, factor: float = FACTOR) -> CliffSearch:
         return CliffSearch(

@@ -20,6 +20,7 @@ Probe = Callable[[Shape, int], Timing | Refusal]
 # A strategy may have nothing between two shapes that are further apart, but they make no cliff.
 FURTHEST = math.log(2) + 1e-9
 _NEAREST = 6
+_MOST_STRAYS, _REPEATS_WHEN_NOISY = 0.02, 5
 _SOFTENING = 0.1  # so that among very close pairs, the larger drop comes first
 
 
@@ -46,6 +47,8 @@ class Looks:
         self._by_kind: dict[Hashable, list[Shape]] = defaultdict(list)
         self._leads: list[tuple[bool, float, int, Shape, Shape]] = []
         self._order = count()
+        self._repeats: Counter[Shape] = Counter()
+        self._strays = 0
 
     def is_new(self, shape: Shape) -> bool:
         return shape not in self.seen and shape not in self.refused
@@ -57,10 +60,23 @@ class Looks:
             self.keep(shape, cliffs.look_at(timing))
         return shape in self.seen
 
-    def look_again(self, shape: Shape) -> None:
-        """Keep the better of two looks, since noise mostly adds time."""
-        if timing := self.visit(shape, 1):
-            self.seen[shape] = min(self.seen[shape], cliffs.look_at(timing))
+    @property
+    def noisy(self) -> bool:
+        """Tell whether second looks have often shown a slow shape to be no such thing."""
+        return self._strays > 1 + _MOST_STRAYS * len(self.seen)
+
+    def vetted(self, pair: Edge) -> Edge:
+        """Look again at the slow shape, and keep its best time, since noise mostly adds to one."""
+        fast, slow = pair.fast, pair.slow
+        while self.pair(fast, slow).drop >= self.least_lead:
+            if self._repeats[slow] >= (_REPEATS_WHEN_NOISY if self.noisy else 1):
+                break
+            self._repeats[slow] += 1
+            if timing := self.visit(slow, 1):
+                old, new = self.seen[slow], cliffs.look_at(timing)
+                self._strays += old.time_us > new.time_us * self.least_lead
+                self.seen[slow] = min(old, new)
+        return pair._replace(drop=self.pair(fast, slow).drop)
 
     def visit(self, shape: Shape, rounds: int) -> Timing | None:
         if self._expired():

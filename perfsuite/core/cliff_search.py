@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from perfsuite.core import shape_tour
 from perfsuite.core.cliff_looks import FURTHEST, Looks, OutOfTimeError, Probe
-from perfsuite.core.cliffs import Edge, Evidence, Form, look_at
+from perfsuite.core.cliffs import Edge, Evidence, Form, best_of
 from perfsuite.core.shape_space import Decode, ShapeSpace
 from perfsuite.core.shapes import Shape, distance, lies_between, moved
 from perfsuite.core.units import counted
@@ -22,7 +22,7 @@ _MOST_DISTURBED = 0.1
 _REPEATS_WHEN_EXHAUSTED = 400
 # The end of the budget is kept for following leads: a share of it, or enough visits for one lead.
 _LEAST_RESERVE, _MOST_RESERVE, _VISITS_A_LEAD = 0.08, 0.5, 40
-_WEAK_LEADS_SHARE = 0.4  # of the time spent touring
+_WEAK_LEADS_SHARE, _LEADS_SHARE_WHEN_NOISY = 0.4, 3  # of the time spent touring
 _LEADS_A_SHAPE = 2
 _TRIES_BETWEEN = 64  # a builder that turns a shape away costs little
 _TRIES_TO_DEEPEN, _MOST_TRIES_TO_DEEPEN = 3, 8
@@ -94,12 +94,14 @@ class CliffSearch:
             ]
 
     def _leads(self) -> Iterator[Edge]:
-        """Tour the shapes, and give leads up to half of the time."""
+        """Tour the shapes, and give leads as much time as the tour."""
         shapes, touring_s = shape_tour.tour(self._space, self._draw), 0.0
         while not self.exhausted and self.elapsed < self._seconds - self._reserve_s():
             following_s = self.elapsed - touring_s
-            weak = following_s < _WEAK_LEADS_SHARE * touring_s
-            if following_s < touring_s and (lead := self.looks.take_lead(weak=weak)):
+            weak = following_s < _WEAK_LEADS_SHARE * touring_s and not self.looks.noisy
+            # On a noisy machine most leads are strays, which must not pile up for the end.
+            turn = following_s < touring_s * (_LEADS_SHARE_WHEN_NOISY if self.looks.noisy else 1)
+            if turn and (lead := self.looks.take_lead(weak=weak)):
                 yield lead
                 continue
             shape = next(filter(self.looks.is_new, islice(shapes, _REPEATS_WHEN_EXHAUSTED)), None)
@@ -130,9 +132,8 @@ class CliffSearch:
     def _follow(self, lead: Edge) -> None:
         self._followed[lead.slow] += 1
         self._in_hand = lead
-        self.looks.look_again(lead.slow)
-        edge = self._reduce(self.looks.pair(lead.fast, lead.slow))
-        if edge is None:
+        edge = self._reduce(self.looks.vetted(lead))
+        if edge is None or (edge := self.looks.vetted(edge)).drop < self.looks.least_lead:
             return
         edge = edge._replace(form=self._form(edge))
         deepest = edge if self._is_known(edge) else self._deepen(edge)
@@ -149,6 +150,8 @@ class CliffSearch:
             if middle is None:
                 return pair if distance(pair.fast, pair.slow) <= FURTHEST else None
             halves = looks.pair(pair.fast, middle), looks.pair(middle, pair.slow)
+            if looks.noisy:  # or one stray round would send the search into the wrong half
+                halves = looks.vetted(halves[0]), looks.pair(middle, pair.slow)
             steeper = max(halves, key=lambda half: half.drop)
             if self._is_cliff(pair) and not self._is_cliff(steeper):
                 return pair
@@ -163,7 +166,7 @@ class CliffSearch:
             inner = self._repeat_of(edge)
             edge = inner if inner and inner.drop >= least else edge
         before, after = self._beyond(edge)
-        if looks.look(before) and looks.pair(edge.fast, before).drop >= least:
+        if looks.look(before) and looks.vetted(looks.pair(edge.fast, before)).drop >= least:
             return "peak"
         if looks.look(after) and looks.pair(after, edge.slow).drop >= least:
             return "pit"
@@ -196,9 +199,9 @@ class CliffSearch:
                 else shape_tour.rounded(size * 2 ** self._draw.uniform(-reach, reach), self._draw)
                 for axis, size in enumerate(edge.fast.sizes)
             ]
-            slid = self._slid(edge, goal)
             as_deep = max(edge.drop / _GAIN, min(edge.drop, self.factor))
-            if slid and slid.drop >= (edge.drop * _GAIN if tried else as_deep):
+            bar, slid = edge.drop * _GAIN if tried else as_deep, self._slid(edge, goal)
+            if slid and slid.drop >= bar and (slid := self.looks.vetted(slid)).drop >= bar:
                 edge = slid
             else:
                 misses += 1
@@ -236,8 +239,8 @@ class CliffSearch:
     def _confirm(self, edge: Edge) -> bool:
         """Judge by fresh rounds alone, since the looks that chose this pair may have been lucky."""
         self._in_hand = edge
-        evidence = Evidence(())
-        while not evidence.visits or evidence.ruling(self.factor) == "open":
+        evidence, ruling = Evidence(()), "open"
+        while ruling == "open":
             order = (edge.fast, edge.slow)[:: -1 if len(evidence.visits) % 2 else 1]
             timed = {shape: self.looks.visit(shape, ROUNDS_A_LOOK) for shape in order}
             if any(shape in self.looks.refused for shape in order):
@@ -245,9 +248,10 @@ class CliffSearch:
                 return False
             if (fast := timed[edge.fast]) and (slow := timed[edge.slow]):
                 evidence = Evidence((*evidence.visits, (fast, slow)))
+                ruling = evidence.ruling(self.factor, noisy=self.looks.noisy)
         for shape, timing in zip((edge.fast, edge.slow), evidence.sides, strict=True):
-            self.looks.seen[shape] = look_at(timing)
-        ruling, edge = evidence.ruling(self.factor), edge._replace(drop=evidence.drop)
+            self.looks.seen[shape] = best_of(timing)
+        edge = edge._replace(drop=evidence.drop)
         if ruling == "doubtful":
             self.unconfirmed.append(edge)
         alike = [find for find in self.finds if self._are_same(find.edge, edge)]

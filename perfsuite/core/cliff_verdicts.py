@@ -103,6 +103,8 @@ def _coverage(search: CliffSearch, write: Writer) -> Iterator[str]:
         + (", and could draw no other." if search.exhausted else ".")
         + (f" Left out: {', '.join(left_out)}." if left_out else "")
     )
+    if looks.noisy:
+        yield "Many times did not repeat, which cost shapes. Stop other jobs on this machine."
     lags = {
         shape: look.time_us / look.reference_us
         for shape, look in looks.seen.items()

@@ -19,7 +19,7 @@ from perfsuite.core.verdicts import MOST_ROUNDS
 Form = Literal["step", "peak", "pit"]
 Ruling = Literal["confirmed", "dismissed", "doubtful", "open"]
 
-_VISITS_TO_CONFIRM = 3
+_VISITS_TO_CONFIRM, _VISITS_WHEN_NOISY = 3, 5
 _AGREEING_SHARE = 0.75
 _ALIKE = 1.15
 _MOST_OTHER_AXES = 6
@@ -46,6 +46,13 @@ def look_at(timing: Timing) -> Look:
     reference_us = reference.time_us if reference else None
     assert own.time_us is not None
     return Look(own.time_us, reference_us or 0, work)
+
+
+def best_of(timing: Timing) -> Look:
+    """Go by the quickest rounds."""
+    own, reference = timing
+    reference_us = min(reference.times_us) if reference else 0
+    return look_at(timing)._replace(time_us=min(own.times_us), reference_us=reference_us)
 
 
 def allowance(fast: Look, slow: Look) -> float:
@@ -89,13 +96,14 @@ class Evidence(NamedTuple):
         fast, slow = self.sides
         return causes(slow.own, baseline_from(fast.own), self.drop).listed()
 
-    def ruling(self, factor: float) -> Ruling:
+    def ruling(self, factor: float, *, noisy: bool = False) -> Ruling:
+        # Noise mostly adds time, so a shape that was once as quick as its neighbour is not slow.
+        if drop(*map(best_of, self.sides)) < math.sqrt(factor):
+            return "dismissed"
         # The rounds of one visit share the machine's mood, so the visits must agree as well.
         drops = [drop(look_at(fast), look_at(slow)) for fast, slow in self.visits]
         agreeing = sum(one >= math.sqrt(factor) for one in drops)
-        if not agreeing:
-            return "dismissed"
-        if len(drops) < _VISITS_TO_CONFIRM:
+        if len(drops) < (_VISITS_WHEN_NOISY if noisy else _VISITS_TO_CONFIRM):
             return "open"
         if self.drop < factor:
             return "dismissed"

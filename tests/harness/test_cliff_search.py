@@ -43,14 +43,19 @@ def test_a_planted_cliff_is_found_and_reduced_to_neighbours(name):
     assert steps == [8 if "by 8" in name else 1]
     low, high = evidence.interval
     assert 1.3 <= low < high
-    assert edge.drop == pytest.approx(landscape.true_drop(edge.fast.value, edge.slow.value), 0.1)
+    truth = landscape.true_drop(edge.fast.value, edge.slow.value)
+    assert truth >= 1.3
+    assert low <= truth * 1.02
+    assert high >= truth / 1.02
 
 
 @pytest.mark.parametrize("name", SMOOTH)
-def test_a_landscape_with_no_cliff_has_none_and_leaves_no_doubt(name):
+def test_a_landscape_with_no_cliff_has_none(name):
     card = Card(SMOOTH[name])
     search = searched(card, 15)
-    assert (search.finds, search.unconfirmed, search.doubt) == ([], [], None)
+    assert (search.finds, search.doubt) == ([], None)
+    if SMOOTH[name].loudness == 1 and not SMOOTH[name].busy_share:
+        assert not (search.unconfirmed or search.looks.noisy)
     assert 10 < card.now <= 15.3
 
 
@@ -212,8 +217,8 @@ def test_more_time_for_less_work_is_a_drop():
         ([170, 170], 0.002, "open"),
         ([170] * 3, 0.002, "confirmed"),
         ([125] * 3, 0.002, "dismissed"),
-        ([100, 900, 900], 0.002, "open"),
-        ([140] * 8, 0.2, "doubtful"),
+        ([100, 900, 900], 0.002, "dismissed"),
+        ([134] * 8, 0.06, "doubtful"),
     ],
 )
 def test_confirming_takes_three_visits_that_agree_and_a_clear_interval(slow_us, noise, ruling):
@@ -222,3 +227,12 @@ def test_confirming_takes_three_visits_that_agree_and_a_clear_interval(slow_us, 
         for seed, us in enumerate(slow_us)
     ]
     assert Evidence(visits).ruling(1.3) == ruling
+
+
+def test_a_noisy_machine_or_a_slow_visit_to_the_fast_shape_takes_more_visits():
+    clean, spoilt = (
+        (Timing(record(us, rounds=5)), Timing(record(900, rounds=5))) for us in (100, 900)
+    )
+    assert Evidence([clean] * 3).ruling(1.3, noisy=True) == "open"
+    assert Evidence([clean] * 5).ruling(1.3, noisy=True) == "confirmed"
+    assert Evidence([clean] * 4 + [spoilt] * 2).ruling(1.3) == "open"
