@@ -93,8 +93,9 @@ class Evidence(NamedTuple):
 
     @property
     def causes(self) -> tuple[str, ...]:
+        """List what differs in the call. The machine met both shapes, so it is no cause."""
         fast, slow = self.sides
-        return causes(slow.own, baseline_from(fast.own), self.drop).listed()
+        return tuple(causes(slow.own, baseline_from(fast.own), self.drop).call)
 
     def ruling(self, factor: float, *, noisy: bool = False) -> Ruling:
         # Noise mostly adds time, so a shape that was once as quick as its neighbour is not slow.

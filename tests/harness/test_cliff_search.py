@@ -20,7 +20,7 @@ from benchmarks.landscapes import (
     where,
 )
 from perfsuite.core.cliffs import Evidence, Look, Timing, drop
-from perfsuite.core.records import CardState
+from perfsuite.core.records import CardState, Facts, Kernel
 
 
 def searched(card, seconds=60, **options):
@@ -218,7 +218,7 @@ def test_more_time_for_less_work_is_a_drop():
         ([170] * 3, 0.002, "confirmed"),
         ([125] * 3, 0.002, "dismissed"),
         ([100, 900, 900], 0.002, "dismissed"),
-        ([134] * 8, 0.06, "doubtful"),
+        ([131] * 8, 0.06, "doubtful"),
     ],
 )
 def test_confirming_takes_three_visits_that_agree_and_a_clear_interval(slow_us, noise, ruling):
@@ -236,3 +236,14 @@ def test_a_noisy_machine_or_a_slow_visit_to_the_fast_shape_takes_more_visits():
     assert Evidence([clean] * 3).ruling(1.3, noisy=True) == "open"
     assert Evidence([clean] * 5).ruling(1.3, noisy=True) == "confirmed"
     assert Evidence([clean] * 4 + [spoilt] * 2).ruling(1.3) == "open"
+
+
+def test_the_causes_are_what_differs_in_the_call():
+    def side(time_us, kernel, control_us):
+        facts = Facts(launches=1, kernels=(Kernel(kernel),))
+        return Timing(
+            record(time_us, facts=facts, state=CardState(controls_us={"CPU": control_us}))
+        )
+
+    evidence = Evidence([(side(100, "aligned", 50), side(200, "ragged", 60))])
+    assert evidence.causes == ("kernel aligned → ragged",)
