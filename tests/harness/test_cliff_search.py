@@ -55,7 +55,7 @@ def test_a_landscape_with_no_cliff_has_none(name):
     search = searched(card, 15)
     assert (search.finds, search.doubt) == ([], None)
     if SMOOTH[name].loudness == 1 and not SMOOTH[name].busy_share:
-        assert not (search.unconfirmed or search.looks.noisy)
+        assert (search.unconfirmed, search.looks.noisy) == ([], False)
     assert 10 < card.now <= 15.3
 
 
