@@ -20,7 +20,7 @@ STARTED = time.strftime("%Y%m%d%H%M%S", time.gmtime())
 _measure = rounds.measure
 
 
-def measure(request, needs_more):
+def measure(request, needs_more, *batch):
     judged = None
 
     def more(record):
@@ -29,7 +29,7 @@ def measure(request, needs_more):
             judged = record.rounds
         return judged is None or statistics.estimate(record.times_us).error > PRECISE
 
-    record, device = _measure(request, more)
+    record, device = _measure(request, more, *batch)
     recorded_rounds.keep(record, STARTED)
     return replace(record, rounds=judged or record.rounds), device
 

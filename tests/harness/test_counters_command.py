@@ -34,7 +34,7 @@ def kernel(mebibytes):
         with open(os.environ["LAUNCHES"], "a") as file:
             print(json.dumps(ranges | {"dram__bytes.sum": mebibytes * 2**20}), file=file)
 
-def measure(request, needs_more):
+def measure(request, needs_more, batch):
     assert "LAUNCHES" not in os.environ, "timed under the profiler"
     launched.clear()
     request.fn(*request.args)

@@ -20,7 +20,7 @@ CONFTEST = """
     from perfsuite.core import statistics
     from perfsuite.core.records import Record, Round
 
-    def measure(request, needs_more):
+    def measure(request, needs_more, batch):
         names = dict(module=request.module, test=request.test, name=None, method=request.method)
         rounds = (Round(request.fn()),) * 5
         return Record(**names, device="gpu", card="a", inputs="", rounds=rounds), None
