@@ -192,9 +192,15 @@ def _tma_tiling(a: Tensor, b: Tensor) -> Tiling:
         return Tiling(128, 128, depth // 2, warps=8, stages=3)
     if device.has("tcgen05") and _output_dtype(a).itemsize == 4:
         return Tiling(128, 128, depth, warps=8, stages=4)  # there, both halves are staged at once
-    if 2 * triton.cdiv(len(a), 128) * triton.cdiv(b.shape[1], 256) <= device.sm_count:
-        return Tiling(128, 128, depth, warps=8, stages=5)  # wide tiles would leave SMs idle
+    if wide_tiles_leave_sms_idle(len(a), b.shape[1], device.sm_count):
+        return Tiling(128, 128, depth, warps=8, stages=5)
     return Tiling(128, 256, depth, warps=8, stages=3)
+
+
+def wide_tiles_leave_sms_idle(m: int, n: int, sm_count: int) -> bool:
+    """Tell whether tiles of 128 × 256 would fill at most half of the card."""
+    tiles: int = triton.cdiv(m, 128) * triton.cdiv(n, 256)
+    return 2 * tiles <= sm_count
 
 
 def matmul_ref(a: Tensor, b: Tensor) -> Tensor:

@@ -108,9 +108,9 @@ def specialised_matmul(a: Tensor, b: Tensor, pipeline: Pipeline | None = None) -
     if a.element_size() == 1 and not by_columns:
         raise ValueError("FP8 operands must both be dense along the depth.")
     sm_count, depth = current_device().sm_count, _DEPTH_BYTES // a.element_size()
-    if pipeline is None:  # with few rows, wide tiles would leave SMs idle
-        few = 2 * triton.cdiv(m, _ROWS.value) * triton.cdiv(n, 256) <= sm_count
-        pipeline = Pipeline(128, stages=6) if few else Pipeline()
+    if pipeline is None:
+        narrow = gemm.wide_tiles_leave_sms_idle(m, n, sm_count)
+        pipeline = Pipeline(128, stages=6) if narrow else Pipeline()
     tiles = triton.cdiv(m, _ROWS.value) * triton.cdiv(n, pipeline.columns)
     _specialised_gemm[(min(sm_count, tiles),)](
         rings.blocks_of(a, [_ROWS.value, depth]),
