@@ -23,7 +23,6 @@ from perfsuite.kernels.attention_backward import Walk
 from perfsuite.kernels.gemm import Tiling
 from perfsuite.kernels.hopper_attention import specialised_attention
 from perfsuite.kernels.hopper_attention_backward import specialised_backward
-from perfsuite.kernels.hopper_gemm import Pipeline, specialised_matmul
 
 CUDNN = partial(attention.torch_attention, backend=SDPBackend.CUDNN_ATTENTION)
 FLASH = partial(attention.torch_attention, backend=SDPBackend.FLASH_ATTENTION)
@@ -51,24 +50,19 @@ def product(shape, dtype, device):
     m, n, k = shape
     a, b = random(device, m, k).to(dtype), random(device, n, k).to(dtype).T
     depth = 128 // dtype.itemsize
-    if m <= 512:  # HBM binds, so narrower tiles and more of them in flight may pay
-        tilings = [Tiling(128, 128, depth, 8, 5), Tiling(64, 128, 2 * depth, 4, 4)]
-        pipelines = [Pipeline(128, 6), Pipeline(256, 4)]
+    if m * n <= 2**21:  # too few wide tiles for the SMs
+        tilings = [Tiling(128, 128, depth, 8, 5), Tiling(128, 64, depth, 8, 6)]
     else:
-        tilings = [Tiling(128, 256, depth, 8, 3, 16), Tiling(256, 128, depth, 8, 3, 8)]
-        pipelines = [Pipeline(group=8), Pipeline(group=16)]
-    candidates = {
-        "tuned": gemm.matmul,
-        **each("tma", gemm.matmul_tma, "tiling", tilings),
-        **each("specialised", specialised_matmul, "pipeline", pipelines),
-    }
+        tilings = [Tiling(128, 256, depth, 8, 4, 16), Tiling(256, 128, depth, 8, 3, 8)]
+    tilings.append(Tiling(128, 256, depth, 8, 3, 8))
+    candidates = {"tuned": gemm.matmul, **each("tma", gemm.matmul_tma, "tiling", tilings)}
     expect, work = partial(gemm.matmul_ref, a, b), gemm.matmul_work(a, b)
     return Contest((a, b), work, expect, candidates, lambda: {"cublas": (gemm.cublas_for(a), a, b)})
 
 
 def ragged_product(side, device):
     made = product((side, side, side), torch.bfloat16, device)
-    return made._replace(candidates={"tuned": gemm.matmul, "realigned": gemm.matmul_realigned})
+    return made._replace(candidates={"tuned": gemm.matmul, "pointer": gemm.matmul_pointer})
 
 
 def attending(shape, causal, device, candidates, peers):
@@ -83,7 +77,7 @@ def attending(shape, causal, device, candidates, peers):
 
 def forward(shape, causal, device):
     candidates = {
-        "tuned": attention.flash_attention,
+        "plain": attention.flash_attention,
         "specialised": specialised_attention,
         "specialised-no-turns": partial(specialised_attention, turns=False),
         "specialised-not-persistent": partial(specialised_attention, persistent=False),
@@ -121,14 +115,14 @@ def backward(shape, causal, device):
         inputs = [x.clone().requires_grad_() for x in (q, k, v)]
         return partial(attention_backward.gradients, out=attend(*inputs, causal)), inputs, d_out
 
-    narrow = Walk(64, 64, warps=4, stages=2)
+    wide = Walk(128, 64, warps=8, stages=2), Walk(128, 64, warps=8, stages=3)
     return Contest(
         (q, k, v, out, log_sums, d_out, causal),
         attention_backward.gradients_work(q, causal, recomputed=True),
         partial(attention_backward.gradients_ref, (q, k, v), d_out, causal),
         {
-            "tuned": attention_backward.flash_backward,
-            "narrow": partial(attention_backward.flash_backward, walks=(narrow, narrow)),
+            "plain": attention_backward.flash_backward,
+            "plain-wide": partial(attention_backward.flash_backward, walks=wide),
             "specialised": specialised_backward,
         },
         lambda: {"cudnn": peer(CUDNN), "flash": peer(FLASH)},

@@ -168,12 +168,7 @@ def heads_in_a_group(q: Tensor, k: Tensor, v: Tensor) -> int:
     return heads // k.shape[1]
 
 
-def repeated_attention(q: Tensor, k: Tensor, v: Tensor, causal: bool = False) -> Tensor:
-    """Attend with grouped heads by first copying k and v for each head of the group."""
-    return flash_attention(q, _for_each_head(k, q), _for_each_head(v, q), causal)
-
-
-def _for_each_head(x: Tensor, q: Tensor) -> Tensor:
+def for_each_head(x: Tensor, q: Tensor) -> Tensor:
     return x.repeat_interleave(q.shape[1] // x.shape[1], 1)
 
 
@@ -214,7 +209,7 @@ def cudnn_supports(shape: tuple[int, ...], dtype: torch.dtype, causal: bool) -> 
 
 def attention_ref(q: Tensor, k: Tensor, v: Tensor, causal: bool = False) -> Tensor:
     """Attend in float32, a head at a time so that the scores fit any card."""
-    heads = zip(*(_for_each_head(x, q).flatten(0, 1).float() for x in (q, k, v)), strict=True)
+    heads = zip(*(for_each_head(x, q).flatten(0, 1).float() for x in (q, k, v)), strict=True)
     outputs = [naive_attention(one_q, one_k, one_v, causal) for one_q, one_k, one_v in heads]
     return torch.stack(outputs).view(q.shape)
 

@@ -1,7 +1,7 @@
 """Attention's backward pass, which recomputes the weights from each query's log-sum-exp."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -138,30 +138,11 @@ def flash_backward(
 
 def _walks() -> tuple[Walk, Walk]:
     device = current_device()
-    if device.has("wgmma") or device.has("tcgen05"):
+    if device.has("wgmma"):
+        return Walk(64, 64, warps=4, stages=2), Walk(64, 64, warps=4, stages=2)
+    if device.has("tcgen05"):
         return Walk(128, 64, warps=8, stages=2), Walk(128, 64, warps=8, stages=3)
     return Walk(64, 32, warps=8, stages=2), Walk(64, 32, warps=4, stages=2)
-
-
-class _FlashAttention(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, q: Tensor, k: Tensor, v: Tensor, causal: bool) -> Tensor:
-        log_sums = q.new_empty(q.shape[:-1], dtype=torch.float32)
-        out = attention.flash_attention(q, k, v, causal, log_sums=log_sums)
-        ctx.save_for_backward(q, k, v, out, log_sums)
-        ctx.causal = causal
-        return out
-
-    @staticmethod
-    def backward(ctx: Any, d_out: Tensor) -> tuple[Tensor | None, ...]:
-        q, k, v, out, log_sums = ctx.saved_tensors
-        return *flash_backward(q, k, v, out, log_sums, d_out, ctx.causal), None
-
-
-def trainable_attention(q: Tensor, k: Tensor, v: Tensor, causal: bool = False) -> Tensor:
-    """Attend for autograd, keeping one number a query where naive attention keeps a row."""
-    apply: Callable[..., Tensor] = _FlashAttention.apply
-    return apply(q, k, v, causal)
 
 
 def gradients(inputs: Sequence[Tensor], d_out: Tensor, *, out: Tensor) -> tuple[Tensor, ...]:

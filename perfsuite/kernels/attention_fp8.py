@@ -70,9 +70,7 @@ def fp8_attention(
     q: Quantised, k: Quantised, v: Quantised, *, blocking: Blocking | None = None
 ) -> Tensor:
     """Attend to every key, with no mask. The output is bfloat16."""
-    wide = current_device().has("wgmma") or current_device().has("tcgen05")
-    # mma.sync keeps its operands in registers too, where larger blocks spill.
-    block = blocking or (Blocking(128, 128, 8, 2) if wide else Blocking(64, 32, 8, 2))
+    block = blocking or _blocking()
     batch, heads, length, size = q.values.shape
     if not q.values.shape == k.values.shape == v.values.mT.shape or size not in (32, 64, 128):
         raise ValueError("q, k and v must share one shape, with a head size of 32, 64 or 128.")
@@ -88,6 +86,13 @@ def fp8_attention(
         block.queries, block.keys, size, num_warps=block.warps, num_stages=block.stages,
     )  # fmt: skip
     return out
+
+
+def _blocking() -> Blocking:
+    if current_device().has("wgmma"):  # several programs an SM hide each other's softmax
+        return Blocking(64, 64, warps=4, stages=3)
+    # mma.sync keeps its operands in registers too, where larger blocks spill.
+    return Blocking(128, 128, 8, 2) if current_device().has("tcgen05") else Blocking(64, 32, 8, 2)
 
 
 def fp8_attention_work(q: Quantised) -> Work:

@@ -12,10 +12,14 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 
 from perfsuite.core.work import Work
 from perfsuite.gpu.query import current_device
+from perfsuite.kernels import waves
+from perfsuite.kernels.alignment import empty_aligned, realigned, suits_tma
 from perfsuite.kernels.mma_sync import MmaSyncTwin
 
 # Cards with less shared memory than this, such as the L4 and the RTX line, take smaller tiles.
 LARGE_SHARED_BYTES = 200 * 1024
+_WARPS_AND_STAGES = {256: (8, 4), 128: (8, 5), 64: (4, 8)}  # by the tile's width
+_ROWS_TO_REPAY_A_COPY = 2048
 
 
 class Tiling(NamedTuple):
@@ -69,17 +73,17 @@ def _gemm_pointer(  # type: ignore[no-untyped-def]
     store_tile(c_ptr, total, rows, columns, m, n)
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["m", "n", "k", "first", "count"])
 def _gemm_tma(  # type: ignore[no-untyped-def]
-    a_desc, b_desc, c_desc, m, n, k,
+    a_desc, b_desc, c_desc, m, n, k, first, count,
     BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr, GROUP: tl.constexpr,
-    B_BY_COLUMNS: tl.constexpr, PROGRAMS: tl.constexpr,
+    B_BY_COLUMNS: tl.constexpr, PARTS: tl.constexpr,
 ):  # fmt: skip
-    tiles_m, tiles_n = tl.cdiv(m, BM), tl.cdiv(n, BN)
+    tiles_m, tiles_n = tl.cdiv(m, BM), tl.cdiv(n, BN * PARTS)
     # Flattening the two loops lets the next tile's loads start during this tile's last products.
-    for index in tl.range(tl.program_id(0), tiles_m * tiles_n, PROGRAMS, flatten=True):
-        tile_m, tile_n = swizzled_tile(index, tiles_m, tiles_n, GROUP)
-        row, column = tile_m * BM, tile_n * BN
+    for index in tl.range(tl.program_id(0), count * PARTS, tl.num_programs(0), flatten=True):
+        tile_m, tile_n = swizzled_tile(first + index // PARTS, tiles_m, tiles_n, GROUP)
+        row, column = tile_m * BM, (tile_n * PARTS + index % PARTS) * BN
         total = tl.zeros((BM, BN), tl.int32 if a_desc.dtype.is_int() else tl.float32)
         for step in range(tl.cdiv(k, BK)):
             a = a_desc.load([row, step * BK])
@@ -100,13 +104,16 @@ _gemm_mma_sync = MmaSyncTwin(_gemm_pointer)
 
 
 def matmul(a: Tensor, b: Tensor) -> Tensor:
-    """Our best product for this card and these operands. float32 is multiplied as tf32."""
-    return matmul_tma(a, b) if _takes_tma(a, b) else matmul_pointer(a, b)
+    """Our best product for this card and these operands. float32 is multiplied as tf32.
+
+    Where dense rows of the output would not suit TMA, they may have gaps between them.
+    """
+    return matmul_realigned(a, b) if _takes_tma(a, b) else matmul_pointer(a, b)
 
 
 def tuned_tiling(a: Tensor, b: Tensor) -> Tiling:
-    """Return the tiling that `matmul` takes."""
-    return _tma_tiling(a, b) if _takes_tma(a, b) else _pointer_tiling(a, b)
+    """Return the tiling that `matmul` takes for most of the output."""
+    return _tma_launches(a, b)[0][0] if _takes_tma(a, b) else _pointer_tiling(a, b)
 
 
 def matmul_pointer(
@@ -116,7 +123,7 @@ def matmul_pointer(
 
     `mma_sync` forgoes the newer tensor instructions.
     """
-    c, (m, n, k) = output_for(a, b)
+    c, (m, n, k) = _output_for(a, b)
     tile = tiling or _pointer_tiling(a, b)
     kernel = _gemm_mma_sync if mma_sync else _gemm_pointer
     kernel[(triton.cdiv(m, tile.m) * triton.cdiv(n, tile.n),)](
@@ -147,60 +154,67 @@ def matmul_tma(
     a: Tensor, b: Tensor, tiling: Tiling | None = None, *, persistent: bool = True
 ) -> Tensor:
     """Multiply with tiles that TMA loads. If `persistent`, one program an SM walks them all."""
-    if not both_suit_tma(a, b):
+    if not _both_suit_tma(a, b):
         raise ValueError("TMA needs dense rows, each on a 16-byte boundary.")
-    c, (m, n, k) = output_for(a, b, aligned=True)
-    tile = tiling or _tma_tiling(a, b)
-    by_columns = b.stride(1) != 1
-    tiles = triton.cdiv(m, tile.m) * triton.cdiv(n, tile.n)
-    programs = max(current_device().sm_count, 1) if persistent else tiles  # 0 in the interpreter
-    # The output is staged in shared memory, where only half a tile of 4-byte values fits.
-    stored = tile.n // 2 if c.element_size() == 4 else tile.n
-    _gemm_tma[(min(programs, tiles),)](
+    c, (m, n, _) = _output_for(a, b, aligned=True)
+    launches = [(tiling, waves.whole(m, n, tiling.m, tiling.n))] if tiling else _tma_launches(a, b)
+    for tile, stretch in launches:
+        _launch_tma(a, b, c, tile, stretch, persistent)
+    return c
+
+
+def _launch_tma(
+    a: Tensor, b: Tensor, c: Tensor, tile: Tiling, stretch: waves.Stretch, persistent: bool
+) -> None:
+    by_columns, tiles = b.stride(1) != 1, stretch.tiles * stretch.parts
+    # The fewest programs that take no more waves: an idle SM leaves its power to the others.
+    programs = triton.cdiv(tiles, triton.cdiv(tiles, _sm_count())) if persistent else tiles
+    # The output is staged in shared memory, where there may be room for only half a tile.
+    crowded = c.element_size() == 4 or (tile.n == waves.WIDEST and tile.stages > 3)
+    _gemm_tma[(programs,)](
         TensorDescriptor.from_tensor(a, [tile.m, tile.k]),
         TensorDescriptor.from_tensor(b.T, [tile.n, tile.k])
         if by_columns
         else TensorDescriptor.from_tensor(b, [tile.k, tile.n]),
-        TensorDescriptor.from_tensor(c, [tile.m, stored]),
-        m, n, k, tile.m, tile.n, tile.k, tile.group, by_columns, programs,
+        TensorDescriptor.from_tensor(c, [tile.m, tile.n // 2 if crowded else tile.n]),
+        *c.shape, len(b), stretch.first, stretch.tiles,
+        tile.m, tile.n, tile.k, tile.group, by_columns, stretch.parts,
         num_warps=tile.warps, num_stages=tile.stages,
     )  # fmt: skip
-    return c
 
 
 def matmul_realigned(a: Tensor, b: Tensor) -> Tensor:
-    """Copy what TMA cannot address to rows that it can. The output's rows may have gaps.
+    """First copy an operand whose rows TMA cannot address.
 
     Pointer loads of misaligned rows take a value at a time, and lose their pipeline.
     """
-    by_columns = b.stride(0) == 1 or b.element_size() == 1
-    return matmul_tma(_realigned(a), _realigned(b.T).T if by_columns else _realigned(b))
+    _check_operands(a, b)
+    by_columns = b.stride(1) != 1 or b.element_size() == 1
+    # Rows of b that start in the middle of a 32-byte sector cost every row of tiles again.
+    boundary = 32 if len(a) >= _ROWS_TO_REPAY_A_COPY else 16
+    return matmul_tma(realigned(a), realigned(b.T).T if by_columns else realigned(b, boundary))
 
 
-def _realigned(x: Tensor) -> Tensor:
-    return x if suits_tma(x) else _empty_aligned(x, *x.shape, dtype=x.dtype).copy_(x)
-
-
-def _empty_aligned(like: Tensor, rows: int, columns: int, *, dtype: torch.dtype) -> Tensor:
-    word = 16 // dtype.itemsize
-    return like.new_empty(rows, triton.cdiv(columns, word) * word, dtype=dtype)[:, :columns]
-
-
-def _tma_tiling(a: Tensor, b: Tensor) -> Tiling:
+def _tma_launches(a: Tensor, b: Tensor) -> list[tuple[Tiling, waves.Stretch]]:
+    (m, k), n = a.shape, b.shape[1]
     device, depth = current_device(), 128 // a.element_size()
+    square = waves.whole(m, n, 128, 128)
     if device.shared_limit < LARGE_SHARED_BYTES:
-        return Tiling(128, 128, depth // 2, warps=8, stages=3)
-    if device.has("tcgen05") and _output_dtype(a).itemsize == 4:
-        return Tiling(128, 128, depth, warps=8, stages=4)  # there, both halves are staged at once
-    if wide_tiles_leave_sms_idle(len(a), b.shape[1], device.sm_count):
-        return Tiling(128, 128, depth, warps=8, stages=5)
-    return Tiling(128, 256, depth, warps=8, stages=3)
+        return [(Tiling(128, 128, depth // 2, warps=8, stages=3), square)]
+    if device.has("tcgen05") and _output_dtype(a).itemsize == 4:  # both halves are staged at once
+        return [(Tiling(128, 128, depth, warps=8, stages=4), square)]
+    # A wide tile of 4-byte sums takes the room of a stage.
+    most_stages = 3 if _output_dtype(a).itemsize == 4 or device.has("tcgen05") else 4
+    launches = []
+    for stretch in waves.plan(m, n, triton.cdiv(k, depth), _sm_count()):
+        warps, stages = _WARPS_AND_STAGES[stretch.width]
+        stages = most_stages if stretch.width == waves.WIDEST else stages
+        launches.append((Tiling(waves.ROWS, stretch.width, depth, warps, stages, 16), stretch))
+    return launches
 
 
-def wide_tiles_leave_sms_idle(m: int, n: int, sm_count: int) -> bool:
-    """Tell whether tiles of 128 × 256 would fill at most half of the card."""
-    tiles: int = triton.cdiv(m, 128) * triton.cdiv(n, 256)
-    return 2 * tiles <= sm_count
+def _sm_count() -> int:
+    return max(current_device().sm_count, 1)  # 0 in the interpreter
 
 
 def matmul_ref(a: Tensor, b: Tensor) -> Tensor:
@@ -259,26 +273,25 @@ def _output_dtype(a: Tensor) -> torch.dtype:
     return torch.bfloat16 if a.element_size() == 1 else a.dtype
 
 
-def output_for(
-    a: Tensor, b: Tensor, *, aligned: bool = False
-) -> tuple[Tensor, tuple[int, int, int]]:
+def _check_operands(a: Tensor, b: Tensor) -> None:
     if a.dim() != 2 or b.dim() != 2 or a.shape[1] != b.shape[0] or a.dtype != b.dtype:
         raise ValueError(f"Cannot multiply {a.dtype}{list(a.shape)} by {b.dtype}{list(b.shape)}.")
+
+
+def _output_for(
+    a: Tensor, b: Tensor, *, aligned: bool = False
+) -> tuple[Tensor, tuple[int, int, int]]:
+    _check_operands(a, b)
     (m, k), n = a.shape, b.shape[1]
-    empty = _empty_aligned if aligned else Tensor.new_empty
+    empty = empty_aligned if aligned else Tensor.new_empty
     return empty(a, m, n, dtype=_output_dtype(a)), (m, n, k)
 
 
-def suits_tma(x: Tensor) -> bool:
-    """Tell whether a tensor descriptor can address `x`."""
-    offsets = (x.storage_offset(), *x.stride()[:-1])
-    return x.stride(-1) == 1 and all(offset * x.element_size() % 16 == 0 for offset in offsets)
-
-
-def both_suit_tma(a: Tensor, b: Tensor) -> bool:
+def _both_suit_tma(a: Tensor, b: Tensor) -> bool:
     return suits_tma(a) and suits_tma(b if b.stride(1) == 1 else b.T)
 
 
 def _takes_tma(a: Tensor, b: Tensor) -> bool:
-    dense_output = b.shape[1] * _output_dtype(a).itemsize % 16 == 0
-    return current_device().has("tma") and both_suit_tma(a, b) and dense_output
+    _check_operands(a, b)
+    pipelined = _loads_whole_words(a) and _loads_whole_words(b)
+    return current_device().has("tma") and (_both_suit_tma(a, b) or not pipelined)

@@ -23,6 +23,7 @@ from perfsuite.kernels import rings
 from perfsuite.kernels.attention import heads_in_a_group
 from perfsuite.kernels.rings import GROUP_ROWS, WORKER_REGISTERS, WORKER_WARPS
 
+HEAD_SIZES = (64, 128)
 _BLOCK = gl.constexpr(128)  # the queries of a tile, and the keys of a step
 _STAGES = gl.constexpr(2)
 
@@ -193,13 +194,12 @@ def specialised_attention(
     With `turns`, the warpgroups start their products in strict alternation. If `persistent`, one
     program an SM walks all the tiles.
     """
-    batch, heads, length, size = q.shape
-    if size not in (64, 128) or q.element_size() != 2:
+    length, size = q.shape[2:]
+    if size not in HEAD_SIZES or q.element_size() != 2:
         raise ValueError(f"This needs 16-bit heads of size 64 or 128, not {q.dtype} of {size}.")
     out, group = q.new_empty(q.shape), heads_in_a_group(q, k, v)
     q, k, v = (x.contiguous() for x in (q, k, v))
-    tiles = batch * heads * triton.cdiv(length, _BLOCK.value)
-    programs = triton.cdiv(tiles, 2) if causal else tiles
+    tiles, programs = _tiles_and_jobs(q, causal)
     _specialised_forward[(min(programs, current_device().sm_count) if persistent else programs,)](
         rings.rows_of(q, GROUP_ROWS), rings.rows_of(k, _BLOCK), rings.rows_of(v, _BLOCK),
         rings.rows_of(out, GROUP_ROWS),
@@ -207,3 +207,15 @@ def specialised_attention(
         causal, length % _BLOCK.value != 0, group, turns, **rings.LAUNCH,
     )  # fmt: skip
     return out
+
+
+def fill(q: Tensor, causal: bool) -> float:
+    """Return the share of the time for which the SMs have a tile."""
+    jobs, sm_count = _tiles_and_jobs(q, causal)[1], current_device().sm_count
+    return jobs / (math.ceil(jobs / sm_count) * sm_count)
+
+
+def _tiles_and_jobs(q: Tensor, causal: bool) -> tuple[int, int]:
+    batch, heads, length, _ = q.shape
+    tiles = batch * heads * triton.cdiv(length, _BLOCK.value)
+    return tiles, triton.cdiv(tiles, 2) if causal else tiles

@@ -29,13 +29,7 @@ _tma_load = getattr(tma, "async_load", None) or tma.async_copy_global_to_shared
 _tma_store = getattr(tma, "async_store", None) or tma.async_copy_shared_to_global
 sync_warpgroup = getattr(gl, "barrier", None) or gl.thread_barrier
 
-_ELEMENTS = {
-    torch.float32: gl.float32,
-    torch.float16: gl.float16,
-    torch.bfloat16: gl.bfloat16,
-    torch.float8_e4m3fn: gl.float8e4nv,
-    torch.float8_e5m2: gl.float8e5,
-}
+_ELEMENTS = {torch.float32: gl.float32, torch.float16: gl.float16, torch.bfloat16: gl.bfloat16}
 
 
 class Ring(NamedTuple):
@@ -56,9 +50,9 @@ def rows_of(x: Tensor, rows: Any) -> Any:
 
 
 @gluon.constexpr_function
-def product_layout(columns, depth=16):  # type: ignore[no-untyped-def]
+def product_layout(columns):  # type: ignore[no-untyped-def]
     """How one warpgroup's registers hold the result of a WGMMA."""
-    return gl.NVMMADistributedLayout([3, 0], [4, 1], [16, columns, depth])
+    return gl.NVMMADistributedLayout([3, 0], [4, 1], [16, columns, 16])
 
 
 @gluon.constexpr_function
@@ -130,8 +124,8 @@ def hold_back_waits(ring, count):  # type: ignore[no-untyped-def]
 
 
 @gluon.jit
-def release(ring, count, held=True):  # type: ignore[no-untyped-def]
-    mbarrier.arrive(slot_of(ring.free, count), pred=held)
+def release(ring, count):  # type: ignore[no-untyped-def]
+    mbarrier.arrive(slot_of(ring.free, count))
 
 
 @gluon.jit
@@ -157,8 +151,8 @@ def store_through(staging, target, place, block):  # type: ignore[no-untyped-def
 
 
 @gluon.jit
-def zeros(COLUMNS: gl.constexpr, DEPTH: gl.constexpr = 16):  # type: ignore[no-untyped-def]
-    return gl.zeros([GROUP_ROWS, COLUMNS], gl.float32, product_layout(COLUMNS, DEPTH))
+def zeros(COLUMNS: gl.constexpr):  # type: ignore[no-untyped-def]
+    return gl.zeros([GROUP_ROWS, COLUMNS], gl.float32, product_layout(COLUMNS))
 
 
 @gluon.jit

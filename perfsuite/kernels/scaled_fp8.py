@@ -10,7 +10,8 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 
 from perfsuite.core.work import Work
 from perfsuite.gpu.query import current_device
-from perfsuite.kernels.gemm import LARGE_SHARED_BYTES, Tiling, store_tile, suits_tma, swizzled_tile
+from perfsuite.kernels.alignment import suits_tma
+from perfsuite.kernels.gemm import LARGE_SHARED_BYTES, Tiling, store_tile, swizzled_tile
 from perfsuite.kernels.low_precision import LEAST_SCALE, to_fp8
 
 E4M3 = torch.float8_e4m3fn

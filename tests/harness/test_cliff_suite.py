@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from perfsuite.core.shape_space import ShapeSpace
-from perfsuite.kernels import attention, gemm
+from perfsuite.kernels import gemm, tuned_attention
 from perfsuite.plugin.project import suite_folder
 from perfsuite.plugin.strategies import decoder
 from perfsuite.timing.check import mismatch
@@ -20,7 +20,7 @@ def searches(monkeypatch):
     monkeypatch.setattr(torch, "randn", lambda shape, device, dtype: randn(shape, dtype=dtype))
     monkeypatch.setattr(gemm, "matmul", torch.matmul)
     fused = torch.nn.functional.scaled_dot_product_attention
-    monkeypatch.setattr(attention, "flash_attention", lambda *a: fused(*a[:3], is_causal=a[3]))
+    monkeypatch.setattr(tuned_attention, "forward", lambda *a: fused(*a[:3], is_causal=a[3]))
     return runpy.run_path(str(suite_folder() / "test_cliffs.py"))
 
 
@@ -35,7 +35,9 @@ def test_a_shipped_search_reaches_its_neighbours_and_builds_a_right_case(
         return mismatch(fn(*args), expect), work.flops
 
     given = []
-    searches[test](SimpleNamespace(find_cliffs=lambda *both: given.extend(both)), *arguments)
+    searches[test](
+        SimpleNamespace(find_cliffs=lambda *both, seconds: given.extend(both)), *arguments
+    )
     shapes, build = given
     space = ShapeSpace(decoder(shapes), random.Random(0))
     shape = space.first_shapes[1]

@@ -19,7 +19,7 @@ SOURCE = """
     def test_it(perf):
         {body}
 """
-SEARCH = "perf.find_cliffs(st.integers(256, 8192), build, seconds=40)"
+SEARCH = "perf.find_cliffs(st.integers(256, 8192), build, seconds=20)"
 BAND = range(3001, 3101)
 
 

@@ -15,7 +15,7 @@ from perfsuite.core.architectures import architecture
 from perfsuite.core.occupancy import occupancy
 from perfsuite.gpu import binary
 from perfsuite.gpu.cuda_source import compile_text
-from perfsuite.kernels import attention, elementwise, gemm, low_precision, probes
+from perfsuite.kernels import attention, elementwise, gemm, low_precision, probes, tuned_attention
 
 pytestmark = pytest.mark.requires_gpu("bf16")
 
@@ -34,6 +34,7 @@ def launches(place):
         "fp8": (gemm.matmul, x8, x8.T),
         "fp4": (low_precision.fp4_matmul, x4, x4),
         "attention": (attention.flash_attention, q, q, q, True),
+        "specialised": (tuned_attention.forward, q, q, q, False),
         "spilled": (functools.partial(probes.smooth_rings, spill=True), x[:64].float(), 4),
         "transpose": (functools.partial(probes.transpose, padded=True), x.float()),
     }

@@ -20,15 +20,13 @@ from perfsuite.gpu import binary
 from perfsuite.kernels import (
     attention,
     attention_backward,
-    gemm,
     hopper_attention,
     hopper_attention_backward,
-    hopper_gemm,
     rings,
 )
 from perfsuite.timing.check import mismatch
 
-MODULES = (rings, gemm, hopper_gemm, hopper_attention, hopper_attention_backward)
+MODULES = (rings, hopper_attention, hopper_attention_backward)
 ON_HOPPER = current_device().has("wgmma")
 few = settings(max_examples=5 if ON_HOPPER else 15)
 halves = st.sampled_from([torch.bfloat16, torch.float16])
@@ -101,24 +99,6 @@ def test_backward_with_several_waves_of_heads():
 def test_keys_past_the_end_cannot_overflow_the_weights(causal):
     with hopper(0):  # their scores are 0, and every real one is about -140
         assert backward_mismatch(150, causal, shift=40) is None
-
-
-@few
-@given(
-    seeds,
-    st.tuples(lengths, st.integers(1, 70), st.integers(1, 50)),
-    halves | st.just(torch.float8_e4m3fn),
-    st.booleans(),
-    st.sampled_from([None, hopper_gemm.Pipeline(), hopper_gemm.Pipeline(128, 5, group=2)]),
-)
-@example(0, (700, 70, 50), torch.bfloat16, False, None)
-def test_product(seed, shape, dtype, by_columns, pipeline):
-    m, n, k = shape[0], 8 * shape[1], 16 * shape[2]
-    with hopper(seed):
-        a, b = torch.randn(m, k).to(dtype), torch.randn(n, k).to(dtype).T
-        b = b if by_columns or dtype.itemsize == 1 else b.contiguous()
-        product = hopper_gemm.specialised_matmul(a, b, pipeline)
-        assert mismatch(product, a.double() @ b.double()) is None
 
 
 @pytest.mark.parametrize(

@@ -15,9 +15,11 @@ import triton
 import triton.language as tl
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
+from msgspec.structs import replace
 from packaging.version import Version
 
 from perfsuite import current_device
+from perfsuite.core.targets import TARGETS
 from perfsuite.kernels import (
     attention,
     attention_backward,
@@ -28,6 +30,8 @@ from perfsuite.kernels import (
     low_precision,
     occupancy,
     probes,
+    tuned_attention,
+    waves,
 )
 from perfsuite.timing.check import TF32_RTOL, mismatch
 
@@ -133,6 +137,29 @@ def test_realigned_gemm(shape, dtype, a_layout, b_layout):
     assert product_mismatch(gemm.matmul_realigned(a, b), a, b) is None
 
 
+@runnable
+@loops
+@pytest.mark.skipif(not (INTERPRETED or current_device().has("wgmma")), reason="needs Hopper")
+@pytest.mark.parametrize(
+    ("m", "n", "sm_count", "widths"),
+    [(300, 700, 4, [256, 64]), (250, 1000, 5, [256]), (600, 450, 4, [256, 128]), (99, 70, 4, [64])],
+)
+def test_gemm_with_a_last_wave_in_parts(monkeypatch, m, n, sm_count, widths):
+    small_card = replace(TARGETS["sm_90"], sm_count=sm_count)
+    monkeypatch.setattr(gemm, "current_device", lambda: small_card)
+    a, b = random((m, 2000), torch.float16), random((2000, n), torch.float16)
+    assert [one.width for one in waves.plan(m, n, 32, sm_count)] == widths
+    assert product_mismatch(gemm.matmul(a, b), a, b) is None
+
+
+@given(sizes(20_000), sizes(20_000), sizes(300), st.integers(1, 200))
+def test_a_plan_covers_each_tile_once(m, n, steps, sm_count):
+    stretches = waves.plan(m, n, steps, sm_count)
+    (width,) = {one.width * one.parts for one in stretches}
+    walked = [tile for one in stretches for tile in range(one.first, one.first + one.tiles)]
+    assert walked == list(range(triton.cdiv(m, waves.ROWS) * triton.cdiv(n, width)))
+
+
 @pytest.mark.requires_gpu("fp8")
 @few
 @given(
@@ -179,7 +206,7 @@ def test_grouped_queries(length, shared_heads, group, causal, mma_sync):
 def test_attention_backward(length, size, layout, causal):
     *inputs, d_out = random((4, 1, 2, length, size), torch.float16, layout)
     inputs = [x.detach().requires_grad_() for x in inputs]
-    out = attention_backward.trainable_attention(*inputs, causal)
+    out = tuned_attention.trainable(*inputs, causal)
     ours = attention_backward.gradients(inputs, d_out, out=out)
     assert mismatch(ours, attention_backward.gradients_ref(inputs, d_out, causal)) is None
 

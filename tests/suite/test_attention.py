@@ -11,9 +11,8 @@ from perfsuite.kernels import (
     attention,
     attention_backward,
     attention_fp8,
-    hopper_attention,
-    hopper_attention_backward,
     shapes,
+    tuned_attention,
 )
 
 HEADS = 16
@@ -21,10 +20,6 @@ HEADS = 16
 NAIVE_RTOL = 2e-2
 # E4M3 keeps four significant bits of each weight, and then of q, k and v as well.
 FP8_KERNEL_RTOL, FP8_ERROR = 0.04, 0.08
-# FlashAttention-2's design: each warp owns some queries, loads by cp.async and uses mma.sync.
-AMPERE_STYLE = functools.partial(
-    attention.flash_attention, tma=False, mma_sync=True, blocking=attention.Blocking(64, 64, 4, 2)
-)
 FLASH = functools.partial(attention.torch_attention, backend=SDPBackend.FLASH_ATTENTION)
 CUDNN = functools.partial(attention.torch_attention, backend=SDPBackend.CUDNN_ATTENTION)
 premerge = functools.partial(pytest.param, marks=pytest.mark.premerge)
@@ -39,6 +34,13 @@ over_shapes = pytest.mark.parametrize(
         pytest.param(4096, 128, torch.float16, id="4096-128-fp16"),
     ],
 )
+
+
+def ampere_style(q, k, v, causal=False):
+    """FlashAttention-2's design: each warp owns some queries, with cp.async and mma.sync."""
+    # The fastest on Hopper of those that do not spill.
+    blocking = attention.Blocking(128, 128, 8, 2) if current_device().has("wgmma") else None
+    return attention.flash_attention(q, k, v, causal, tma=False, mma_sync=True, blocking=blocking)
 
 
 class Heads:
@@ -104,17 +106,20 @@ def batch_that_fits(card, batch, length):
 @over_masks
 @over_shapes
 def test_forward(perf, card, length, head_size, dtype, causal):
-    """Our kernel, by TMA and by pointers, beside naive attention and torch's two back ends."""
+    """Specialised warps, plain TMA and pointer loads, beside naive attention and torch's two."""
     shape = (batch_that_fits(card, 4, length), HEADS, length, head_size)
     heads = Heads(perf, card, shape, dtype, causal)
     naive = heads.measure("naive", attention.naive_attention, NAIVE_RTOL)
-    tuned = heads.measure("tuned", attention.flash_attention)
+    tuned = heads.measure("tuned", tuned_attention.forward)
+    if current_device().has("wgmma"):  # elsewhere, no warps are specialised
+        plain = heads.measure("plain", attention.flash_attention)
+        tuned.assert_faster(plain, card.bound(1.11 if head_size == 128 else 0.97, elsewhere=0.8))
     if current_device().has("tma"):  # elsewhere, the tuned kernel is the pointer one
         heads.measure("pointer", functools.partial(attention.flash_attention, tma=False))
     heads.measure("flash", FLASH)
     if card.measured or attention.cudnn_supports(shape, dtype, causal):
         heads.measure("cudnn", CUDNN)
-    tuned.assert_faster(naive, card.bound(5.7, h200=5, elsewhere=1.5))
+    tuned.assert_faster(naive, card.bound(7.2, h200=5, elsewhere=1.5))
 
 
 @pytest.mark.requires_gpu("bf16")
@@ -127,11 +132,11 @@ def test_memory(perf, card, length):
     ours, naive = [], []
     for n in (length, 2 * length):
         heads = Heads(perf, card, (batch, HEADS, n, 128), torch.bfloat16, causal=False)
-        ours.append(heads.measure(f"tuned-{n}", attention.flash_attention))
+        ours.append(heads.measure(f"tuned-{n}", tuned_attention.forward))
         naive.append(heads.measure(f"naive-{n}", attention.naive_attention, NAIVE_RTOL))
     assert ours[1].peak_memory_bytes / ours[0].peak_memory_bytes == pytest.approx(2, rel=0.05)
     assert naive[1].peak_memory_bytes / naive[0].peak_memory_bytes == pytest.approx(4, rel=0.05)
-    ours[1].assert_faster(naive[1], card.bound(5.7, h200=4.9, elsewhere=1.5))
+    ours[1].assert_faster(naive[1], card.bound(7.4, h200=4.9, elsewhere=1.5))
 
 
 @pytest.mark.requires_gpu("bf16")
@@ -145,8 +150,9 @@ def test_backward(perf, card, length, causal):
     shape = (batch_that_fits(card, 2, length), HEADS, length, 128)
     backward = Backward(perf, card, shape, causal)
     naive = backward.measure("naive", attention.naive_attention, NAIVE_RTOL)
-    tuned = backward.measure("tuned", attention_backward.trainable_attention)
-    tuned.assert_faster(naive, card.bound(h200=4.6 if causal else 1.55, elsewhere=1.1))
+    tuned = backward.measure("tuned", tuned_attention.trainable)
+    h100, h200 = (9.2, 4.6) if causal else (3.4, 1.55)
+    tuned.assert_faster(naive, card.bound(h100, h200=h200, elsewhere=1.1))
     assert backward.memory["tuned"] < backward.memory["naive"] / 10
 
 
@@ -159,7 +165,7 @@ def test_forward_by_length(perf, card, length, causal):
     """Short rows show what a tile costs to start and finish, and long ones its inner loop."""
     shape = shapes.ATTENTION[length]
     heads = Heads(perf, card, shape, torch.bfloat16, causal)
-    heads.measure("tuned", attention.flash_attention)
+    heads.measure("tuned", tuned_attention.forward)
     if card.measured or attention.cudnn_supports(shape, torch.bfloat16, causal):
         heads.measure("cudnn", CUDNN)
 
@@ -174,7 +180,7 @@ def test_backward_by_length(perf, card, length, causal):
     """Our backward pass beside torch's two back ends."""
     shape = shapes.ATTENTION[length]
     backward = Backward(perf, card, shape, causal)
-    backward.measure("tuned", attention_backward.trainable_attention)
+    backward.measure("tuned", tuned_attention.trainable)
     backward.measure("flash", FLASH)
     if card.measured or attention.cudnn_supports(shape, torch.bfloat16, causal):
         backward.measure("cudnn", CUDNN)
@@ -186,11 +192,11 @@ def test_backward_by_length(perf, card, length, causal):
 def test_generations(perf, card, length):
     """The same algorithm by TMA and WGMMA, against Ampere's cp.async and mma.sync."""
     heads = Heads(perf, card, (2, HEADS, length, 128), torch.bfloat16, causal=False)
-    ampere = heads.measure("ampere", AMPERE_STYLE)
+    ampere = heads.measure("ampere", ampere_style)
     flash = heads.measure("flash", FLASH)  # FlashAttention-2 itself, which is better tuned
-    hopper = heads.measure("hopper", attention.flash_attention)
+    hopper = heads.measure("hopper", tuned_attention.forward)
     for older in (ampere, flash):
-        hopper.assert_faster(older, card.bound(1.35, elsewhere=0.9))
+        hopper.assert_faster(older, card.bound(1.75, h200=1.35, elsewhere=0.9))
 
 
 @pytest.mark.requires_gpu("bf16")
@@ -201,12 +207,13 @@ def test_grouped_queries(perf, card, batch, length):
     """Query heads read their group's keys and values where they lie, with no copy for each head."""
     shape = (batch, 2 * HEADS, length, 128)
     heads = Heads(perf, card, shape, torch.bfloat16, causal=True, group=4)
-    repeated = heads.measure("repeated", attention.repeated_attention)
-    tuned = heads.measure("tuned", attention.flash_attention)
+    repeated = heads.measure("repeated", tuned_attention.repeated)
+    tuned = heads.measure("tuned", tuned_attention.forward)
     if card.measured:  # cuDNN takes groups on only some cards
         heads.measure("cudnn", CUDNN)
     # Arithmetic grows with the square of the length and the copies only with the length.
-    tuned.assert_faster(repeated, card.bound(h200=2.1 if length < 1024 else 1.13, elsewhere=1))
+    h100, h200 = (2.6, 2.1) if length < 1024 else (1.23, 1.13)
+    tuned.assert_faster(repeated, card.bound(h100, h200=h200, elsewhere=1))
     assert tuned.peak_memory_bytes < repeated.peak_memory_bytes / 2
 
 
@@ -216,7 +223,7 @@ def test_grouped_queries(perf, card, batch, length):
 def test_fp8(perf, card, length):
     """FP8 costs precision, and speeds only the products, not the softmax between them."""
     heads = Heads(perf, card, (2, HEADS, length, 128), torch.bfloat16, causal=False)
-    bf16 = heads.measure("bf16", attention.flash_attention)
+    bf16 = heads.measure("bf16", attention.flash_attention)  # the same design, in plain Triton
     quantised = attention_fp8.quantise_heads(*heads.args[:3])
     fp8 = perf.measure(
         attention_fp8.fp8_attention,
@@ -229,7 +236,7 @@ def test_fp8(perf, card, length):
     )
     error = attention_fp8.fp8_attention(*quantised) - heads.expect
     assert error.norm() < FP8_ERROR * heads.expect.norm()
-    fp8.assert_faster(bf16, card.bound(h200=0.86, elsewhere=0.6))
+    fp8.assert_faster(bf16, card.bound(1.22, h200=0.86, elsewhere=0.6))
 
 
 @over_masks
@@ -237,7 +244,7 @@ def test_fp8(perf, card, length):
 def test_tuned_code(codegen, target, length, head_size, dtype, causal):
     """The running softmax stays in registers, beside the target's best loads and products."""
     q = torch.empty(4, HEADS, length, head_size, dtype=dtype, device="meta")
-    code = codegen.compile(attention.flash_attention, q, q, q, causal, target=target.name)
+    code = codegen.compile(tuned_attention.forward, q, q, q, causal, target=target.name)
     assert code.uses(target.copy)
     assert code.uses(target.mma)
     assert code.spill_bytes == 0
@@ -264,15 +271,16 @@ def test_backward_code(codegen, target, causal):
     x = meta_heads()
     log_sums = torch.empty(x.shape[:-1], device="meta")
     args = (x, x, x, x, log_sums, x, causal)
-    code = codegen.compile(attention_backward.flash_backward, *args, target=target.name)
+    code = codegen.compile(tuned_attention.backward, *args, target=target.name)
     assert code.uses(target.copy)
     assert code.uses(target.mma)
-    assert code.spill_bytes == 0
+    # With specialised warps the registers are full, and the mask spills a few words.
+    assert code.spill_bytes <= (32 if causal and target.mma == "wgmma" else 0)
 
 
 def test_ampere_style_code(codegen, target):
     """The twin really lacks TMA and the newer tensor instructions."""
-    code = codegen.compile(AMPERE_STYLE, *[meta_heads()] * 3, target=target.name)
+    code = codegen.compile(ampere_style, *[meta_heads()] * 3, target=target.name)
     assert code.uses("cp_async")
     assert code.uses("mma_sync")
     assert not any(map(code.uses, ("tma", "wgmma", "tcgen05")))
@@ -281,7 +289,7 @@ def test_ampere_style_code(codegen, target):
 def test_grouped_queries_code(codegen, target):
     """Sharing heads costs the kernel nothing."""
     q, k = meta_heads(), meta_heads(HEADS // 4)
-    code = codegen.compile(attention.flash_attention, q, k, k, True, target=target.name)
+    code = codegen.compile(tuned_attention.forward, q, k, k, True, target=target.name)
     assert code.uses(target.mma)
     assert code.spill_bytes == 0
 
@@ -298,19 +306,13 @@ def test_fp8_code(codegen, fp8_target):
 
 @over_masks
 @pytest.mark.parametrize("head_size", [64, 128])
-def test_specialised_code(codegen, head_size, causal):
-    """Two warpgroups hold a block of scores, the last one's weights and the output at once."""
-    q = torch.empty(4, HEADS, 4096, head_size, dtype=torch.bfloat16, device="meta")
-    code = codegen.compile(hopper_attention.specialised_attention, q, q, q, causal, target="sm_90")
-    assert (code.uses("tma"), code.uses("wgmma"), code.spill_bytes) == (True, True, 0)
-
-
-@over_masks
-def test_specialised_backward_code(codegen, causal):
-    """Two gradients and two blocks of scores fill the registers, so the mask spills a few words."""
-    x = meta_heads()
-    args = (x, x, x, x, torch.empty(x.shape[:-1], device="meta"), x, causal)
-    code = codegen.compile(hopper_attention_backward.specialised_backward, *args, target="sm_90")
-    assert code.uses("tma")
-    assert code.uses("wgmma")
-    assert code.spill_bytes <= (32 if causal else 0)
+def test_plain_code(codegen, head_size, causal):
+    """On Hopper, the plain kernels serve the shapes that the specialised ones do not."""
+    x = torch.empty(4, HEADS, 4096, head_size, dtype=torch.bfloat16, device="meta")
+    gradients_of = (x, x, x, x, torch.empty(x.shape[:-1], device="meta"), x)
+    for name, fn, args in (
+        ("forward", attention.flash_attention, (x, x, x)),
+        ("backward", attention_backward.flash_backward, gradients_of),
+    ):
+        code = codegen.compile(fn, *args, causal, target="sm_90", name=name)
+        assert (code.uses("tma"), code.uses("wgmma"), code.spill_bytes) == (True, True, 0)

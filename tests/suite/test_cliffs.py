@@ -7,11 +7,11 @@ import pytest
 import torch
 from hypothesis import strategies as st
 
-from perfsuite.kernels import attention, gemm
+from perfsuite.kernels import attention, gemm, tuned_attention
 
 pytestmark = [pytest.mark.cliffs, pytest.mark.requires_gpu("bf16"), pytest.mark.usefixtures("card")]
 
-HEADS = 16
+HEADS, SECONDS = 16, 30
 
 
 class Product(NamedTuple):
@@ -49,22 +49,22 @@ over_multiples = pytest.mark.parametrize("multiple", [8, 1], ids=["aligned", "ra
 
 @over_multiples
 def test_gemm(perf, multiple):
-    perf.find_cliffs(products(multiple), tuned_case)
+    perf.find_cliffs(products(multiple), tuned_case, seconds=SECONDS)
 
 
 @over_multiples
 def test_cublas(perf, multiple):
-    perf.find_cliffs(products(multiple), cublas_case)
+    perf.find_cliffs(products(multiple), cublas_case, seconds=SECONDS)
 
 
 def attention_case(measure, shape):
     q, k, v = (random(shape.batch, HEADS, shape.length, shape.head_size) for _ in "qkv")
     expect = attention.attention_ref(q, k, v, shape.causal)
     work = attention.attention_work(q, shape.causal)
-    return measure(attention.flash_attention, q, k, v, shape.causal, expect=expect, work=work)
+    return measure(tuned_attention.forward, q, k, v, shape.causal, expect=expect, work=work)
 
 
 def test_attention(perf):
     lengths, head_sizes = st.integers(512, 4096), st.sampled_from([64, 128])
     shapes = st.builds(Heads, st.integers(1, 4), lengths, head_sizes, st.booleans())
-    perf.find_cliffs(shapes, attention_case)
+    perf.find_cliffs(shapes, attention_case, seconds=SECONDS)

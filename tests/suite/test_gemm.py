@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from perfsuite import current_device
-from perfsuite.kernels import gemm, hopper_gemm, shapes
+from perfsuite.kernels import gemm, shapes
 from perfsuite.kernels.gemm import Tiling
 
 BF16 = pytest.param(torch.bfloat16, id="bf16")
@@ -138,9 +138,9 @@ def test_pipeline(perf, card, n):
     work = gemm.matmul_work(product.a, product.b, pipeline_tiling())
     steps = list(STEPS)[: None if current_device().has("tma") else 2]
     unpipelined, cp_async, *later = (product.measure(name, STEPS[name], work) for name in steps)
-    cp_async.assert_faster(unpipelined, card.bound(h200=2.05, elsewhere=1))
+    cp_async.assert_faster(unpipelined, card.bound(2.05, elsewhere=1))
     for before, after in itertools.pairwise((cp_async, *later)):
-        after.assert_faster(before, card.bound(h200=0.9, elsewhere=0.7))
+        after.assert_faster(before, card.bound(0.9, elsewhere=0.7))
 
 
 @pytest.mark.requires_gpu("wgmma")
@@ -164,8 +164,8 @@ def test_dtypes(perf, card, n):
         Product.linear(perf, card, n, n, n, dtype).measure_beside_cublas(f"{name}-tuned")
         for name, dtype in (("tf32", torch.float32), ("bf16", torch.bfloat16), ("int8", torch.int8))
     )
-    bf16.assert_faster(tf32, card.bound(h200=1.75, elsewhere=1.2))
-    int8.assert_faster(bf16, card.bound(h200=1.32, elsewhere=1))
+    bf16.assert_faster(tf32, card.bound(1.75, elsewhere=1.2))
+    int8.assert_faster(bf16, card.bound(1.26, h200=1.32, elsewhere=1))
 
 
 @pytest.mark.requires_gpu("bf16")
@@ -226,10 +226,11 @@ def test_linear_code(codegen, target, dtype, rows):
 
 @pytest.mark.parametrize("dtype", [BF16])
 def test_ragged_code(codegen, target, dtype):
-    """Misaligned rows are loaded a value at a time, which must not spill on top of that."""
+    """Misaligned rows are copied for TMA, or else loaded a value at a time, without spills."""
     a = torch.empty(4097, 4097, dtype=dtype, device="meta")
     code = codegen.compile(gemm.matmul, a, a.T, target=target.name)
     assert code.uses(target.mma)
+    assert code.uses("tma") == (target.copy == "tma")
     assert code.spill_bytes == 0
 
 
@@ -252,13 +253,3 @@ def test_mma_sync_code(codegen, target):
     code = compile_product(codegen, target, MMA_SYNC)
     assert code.uses("mma_sync")
     assert not any(map(code.uses, ("wgmma", "tcgen05")))
-
-
-@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float8_e4m3fn], ids=["bf16", "e4m3"])
-@pytest.mark.parametrize("rows", [128, 4096])
-def test_specialised_code(codegen, rows, dtype):
-    """Each warpgroup keeps a product in flight until its tile ends."""
-    weight = torch.empty(4096, 4096, dtype=dtype, device="meta")
-    code = codegen.compile(hopper_gemm.specialised_matmul, weight[:rows], weight.T, target="sm_90")
-    assert (code.uses("tma"), code.uses("wgmma"), code.spill_bytes) == (True, True, 0)
-    assert code.kernels[0].wgmma_loop_waits <= 2

@@ -53,8 +53,8 @@ def test_levels(perf, card, mebibytes):
         min_share=card.share("shared"),
         name="shared",
     )
-    l2.assert_faster(hbm, card.bound(h200=1.7, elsewhere=1))
-    shared.assert_faster(l2, card.bound(h200=3.1, elsewhere=1.2))
+    l2.assert_faster(hbm, card.bound(2.1, h200=1.7, elsewhere=1))
+    shared.assert_faster(l2, card.bound(3.7, h200=3.1, elsewhere=1.2))
 
 
 def measure_copy(perf, card, name, source, target, **options):
@@ -105,9 +105,9 @@ def test_working_set(perf, card, caches):
     x = random_words(caches * current_device().l2_bytes)
     cold, warm = (measure_reading(perf, card, x, name=one, cache=one) for one in ("cold", "warm"))
     if caches <= 0.25:
-        warm.assert_faster(cold, card.bound(h200=1.45, elsewhere=1))
+        warm.assert_faster(cold, card.bound(1.7, h200=1.45, elsewhere=1))
     elif caches >= 8:
-        cold.assert_faster(warm, card.bound(h200=0.9, elsewhere=0.8))
+        cold.assert_faster(warm, card.bound(0.9, elsewhere=0.8))
 
 
 @pytest.mark.requires_gpu

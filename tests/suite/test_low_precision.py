@@ -69,7 +69,7 @@ def scaled(recipe, x, weights):
 @pytest.mark.parametrize("n", [4096])
 def test_scaled_fp8(perf, card, n, recipe):
     """Finer scales cost speed, and keep an outlier from flushing its neighbours to zero."""
-    speedup = {"tensor": 1.65, "channel": 1.65, "block": 1.12}[recipe]
+    h100, h200 = (1.1, 1.12) if recipe == "block" else (1.6, 1.65)
     most_error = {"tensor": 0.14, "channel": 0.079, "block": 0.042}[recipe]
     x, weights = random(n, n), random(n, n)
     bf16 = measure_product(perf, card, "bf16", gemm.matmul, x, weights.T)
@@ -87,7 +87,7 @@ def test_scaled_fp8(perf, card, n, recipe):
     # weights ignore that channel, or it would drown the error of all the others.
     x[::4, 0], weights[:, 0] = 1e5, 0
     assert error_of(scaled_fp8.linear(*scaled(recipe, x, weights)), x @ weights.T) < most_error
-    tuned.assert_faster(bf16, card.bound(h200=speedup, elsewhere=0.5))
+    tuned.assert_faster(bf16, card.bound(h100, h200=h200, elsewhere=0.5))
 
 
 def compare_quantisers(perf, card, kernel, in_torch, rtol=0):
@@ -113,7 +113,7 @@ def test_quantise_fp8(perf, card, span):
     # Before Hopper, Triton goes to FP8 by way of float16, and so rounds twice.
     tuned, eager = compare_quantisers(perf, card, kernel, in_torch, card.bound(0, elsewhere=0.02))
     assert tuned.launches in (None, 3 if span == "tensor" else 1)
-    tuned.assert_faster(eager, card.bound(h200=6 if span == "tensor" else 11, elsewhere=2))
+    tuned.assert_faster(eager, card.bound(6 if span == "tensor" else 11, elsewhere=2))
 
 
 @pytest.mark.requires_gpu("bf16")
@@ -123,7 +123,8 @@ def test_quantise_four_bits(perf, card, format):
     """One kernel scales, rounds and packs, to the same bits as torch's many passes."""
     kernel, in_torch = getattr(quantise, f"to_{format}"), FOUR_BITS[format][0]
     tuned, eager = compare_quantisers(perf, card, kernel, in_torch)
-    tuned.assert_faster(eager, card.bound(h200=45 if format == "mxfp4" else 24, elsewhere=3))
+    h100, h200 = (64, 45) if format == "mxfp4" else (25, 24)
+    tuned.assert_faster(eager, card.bound(h100, h200=h200, elsewhere=3))
 
 
 @pytest.mark.requires_gpu("bf16")
@@ -160,7 +161,7 @@ def test_four_bit_weights(perf, card, tokens):
         timings.append(timing)
         assert error_of(four_bit.linear(x, packed), exact) < most_errors[name], name
     for timing in timings:
-        timing.assert_faster(bf16, card.bound(h200=2.6, elsewhere=1.3))
+        timing.assert_faster(bf16, card.bound(2.85, h200=2.6, elsewhere=1.3))
 
 
 def measure_fp4(perf, card, n, to_fp4, bytes_a_value):

@@ -108,8 +108,8 @@ def test_coalescing(perf, card, count):
         )
     # From stride 8 on each value has a sector to itself, so only wider fetches can add to that.
     for near, far in itertools.pairwise(STRIDES[:4]):
-        by_stride[near].assert_faster(by_stride[far], card.bound(h200=1.25, elsewhere=1.05))
-    by_stride[1].assert_faster(by_stride[32], card.bound(h200=8, elsewhere=3))
+        by_stride[near].assert_faster(by_stride[far], card.bound(1.25, elsewhere=1.05))
+    by_stride[1].assert_faster(by_stride[32], card.bound(9.5, h200=8, elsewhere=3))
 
 
 @pytest.mark.requires_gpu
@@ -132,7 +132,7 @@ def test_shared_memory_occupancy(perf, card, blocks):
         if kib * 1024 <= current_device().shared_limit
     ]
     # Slow memory needs few blocks to keep it busy.
-    by_size[0].assert_faster(by_size[-1], card.bound(h200=3, elsewhere=0.95))
+    by_size[0].assert_faster(by_size[-1], card.bound(2.4, h200=3, elsewhere=0.95))
 
 
 @pytest.mark.requires_gpu
@@ -157,9 +157,9 @@ def test_register_limits(perf, card, hungry_path):
     )
     for limited in (bounded, capped):
         if hungry_path == "rare":
-            limited.assert_faster(free, card.bound(h200=2.7, elsewhere=1))
+            limited.assert_faster(free, card.bound(2.65, h200=2.7, elsewhere=1))
         else:
-            free.assert_faster(limited, card.bound(h200=17, elsewhere=1.2))
+            free.assert_faster(limited, card.bound(27, h200=17, elsewhere=1.2))
 
 
 @pytest.mark.parametrize("spill", [False, True], ids=["clean", "spilled"])

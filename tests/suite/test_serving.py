@@ -61,7 +61,7 @@ def test_batching(measure, card, tokens):
     gemvs = measure("gemvs", gemv.token_by_token, x, weights, expect=expect.split(1), work=work)
     tuned = measure("tuned", gemv.linear, x, weights, expect=expect, work=work)
     measure("cublas", gemv.linear_ref, x, weights, expect=expect, work=work)
-    tuned.assert_faster(gemvs, tokens * card.bound(h200=0.8, elsewhere=0.3))
+    tuned.assert_faster(gemvs, tokens * card.bound(0.8, elsewhere=0.3))
 
 
 @needs_bf16
@@ -84,7 +84,7 @@ def test_concatenated(measure, card, tokens):
         for name in ("separate", "tuned")
     )
     measure("cublas", gemv.linear_ref, x, weights, expect=expect, work=work)
-    tuned.assert_faster(separate, card.bound(h200=1.3, elsewhere=0.9))
+    tuned.assert_faster(separate, card.bound(1.3, elsewhere=0.9))
 
 
 @pytest.mark.requires_gpu
@@ -108,9 +108,9 @@ def test_launch_bound(perf, card, layers):
     )
     assert (fused.launches, graph.launches) in ((layers, 1), (None, None))
     # The same card meets faster and slower hosts, so these bounds leave more room than most.
-    fused.assert_faster(eager, card.bound(h200=2.5, elsewhere=1.2))
-    graph.assert_faster(eager, card.bound(h200=3, elsewhere=1.2))
-    fused_graph.assert_faster(fused, card.bound(h200=4, elsewhere=1.2))
+    fused.assert_faster(eager, card.bound(2.5, elsewhere=1.2))
+    graph.assert_faster(eager, card.bound(3, elsewhere=1.2))
+    fused_graph.assert_faster(fused, card.bound(4, elsewhere=1.2))
 
 
 @needs_bf16
@@ -129,7 +129,7 @@ def test_experts(measure, card, tokens):
     tuned = measure(
         "tuned", experts.grouped, x, weights, on_card, expect=torch.cat(expect), work=work
     )
-    tuned.assert_faster(loop, card.bound(h200=2.4 if tokens == 1024 else 2.1, elsewhere=0.9))
+    tuned.assert_faster(loop, card.bound(2.4, h200=2.4 if tokens == 1024 else 2.1, elsewhere=0.9))
 
 
 @needs_bf16
@@ -157,8 +157,9 @@ def test_paged_decode(measure, card, sequences, longest):
         }
         fp8 = measure("fp8", paged_decode.decode, q, cache, **options)
         assert (paged_decode.decode(q, cache) - expect).norm() < 0.043 * expect.norm()
-        fp8.assert_faster(tuned, card.bound(h200=1.4, elsewhere=0.9))
-    tuned.assert_faster(unsplit, card.bound(h200=1 if sequences > 4 else 3.1, elsewhere=0.8))
+        fp8.assert_faster(tuned, card.bound(1.55, h200=1.4, elsewhere=0.9))
+    h100, h200 = (0.96, 1) if sequences > 4 else (2.9, 3.1)
+    tuned.assert_faster(unsplit, card.bound(h100, h200=h200, elsewhere=0.8))
 
 
 @needs_bf16
@@ -174,7 +175,7 @@ def test_persistent(measure, card, layers, width):
     many, one = (functools.partial(persistent.chain, persistent=stays) for stays in (False, True))
     launches = measure("launches", many, x, weights, expect=expect, work=work)
     tuned = measure("tuned", one, x, weights, expect=expect, work=work)
-    tuned.assert_faster(launches, card.bound(h200=1, elsewhere=0.6))
+    tuned.assert_faster(launches, card.bound(1.03, h200=1, elsewhere=0.6))
 
 
 def assert_portable(code):
