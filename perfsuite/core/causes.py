@@ -7,6 +7,7 @@ from perfsuite.core import machine
 from perfsuite.core.baselines import Baseline
 from perfsuite.core.code_changes import kernel_changes
 from perfsuite.core.counters import counter_changes
+from perfsuite.core.likeness import pair_most_alike
 from perfsuite.core.records import Facts, Kernel, Record
 from perfsuite.core.units import byte_size, first_few
 
@@ -103,33 +104,43 @@ def _change(label: str, old: object, new: object, show: Callable[[Any], str] = s
 def _kernel_changes(old: tuple[Kernel, ...], new: tuple[Kernel, ...]) -> Iterator[str]:
     if not old or not new:
         return
-    # Kernels that are the same on both sides say nothing, and would spoil the pairing by name.
-    before = {kernel.name: kernel for kernel in old if kernel not in new}
-    after = {kernel.name: kernel for kernel in new if kernel not in old}
-    gone = [name for name in before if all(kernel.name != name for kernel in new)]
-    added = [name for name in after if all(kernel.name != name for kernel in old)]
+    # Specialisations of one kernel share a name.
+    pairs, gone, added = pair_most_alike(old, new, _unlikeness)
+    gone_names, added_names = _names(gone, beside=new), _names(added, beside=old)
     if gone and added:
-        yield f"kernel {first_few(gone)} → {first_few(added)}"
+        yield f"kernel {gone_names} → {added_names}"
     elif gone or added:
-        yield f"kernel {first_few(gone or added)} {'gone' if gone else 'added'}"
-    for name in (name for name in before if name in after):
-        was, now = before[name], after[name]
-        where = f" in {name}" if len(new) > 1 else ""
-        changes = [
-            change
-            for setting, value in now.settings.items()
-            for change in _change(setting, was.settings.get(setting), value)
+        yield f"kernel {gone_names} gone" if gone else f"kernel {added_names} added"
+    for was, now in pairs:
+        where = f" in {now.name}" if len(new) > 1 else ""
+        yield from (change + where for change in _differences(was, now))
+
+
+def _names(kernels: list[Kernel], beside: tuple[Kernel, ...]) -> str:
+    known = {kernel.name for kernel in beside}
+    names = dict.fromkeys(kernel.name for kernel in kernels)
+    return first_few([f"{name} (another variant)" if name in known else name for name in names])
+
+
+def _unlikeness(was: Kernel, now: Kernel) -> tuple[int] | None:
+    return (len(_differences(was, now)),) if was.name == now.name else None
+
+
+def _differences(was: Kernel, now: Kernel) -> list[str]:
+    changes = [
+        change
+        for setting, value in now.settings.items()
+        for change in _change(setting, was.settings.get(setting), value)
+    ]
+    if was.code and now.code:
+        changes += [change.text for change in kernel_changes(was.code, now.code)]
+    else:
+        changes += [
+            *_change("registers", was.registers, now.registers),
+            *_change("shared memory", was.shared_bytes, now.shared_bytes, byte_size),
+            *_change("block", was.block, now.block, _dimensions),
         ]
-        if was.code and now.code:
-            changes += [change.text for change in kernel_changes(was.code, now.code)]
-        else:
-            changes += [
-                *_change("registers", was.registers, now.registers),
-                *_change("shared memory", was.shared_bytes, now.shared_bytes, byte_size),
-                *_change("block", was.block, now.block, _dimensions),
-            ]
-        changes += _change("grid", was.grid, now.grid, _dimensions)
-        yield from (change + where for change in changes)
+    return changes + _change("grid", was.grid, now.grid, _dimensions)
 
 
 def _dimensions(sizes: tuple[int, ...]) -> str:

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from perfsuite.core.code import FAMILIES, Code, Widths
+from perfsuite.core.likeness import pair_most_alike
 from perfsuite.core.units import byte_size, percent
 
 _SPILL_GROWTH = 0.25
@@ -36,24 +37,20 @@ def kernel_changes(old: Code, new: Code) -> list[Change]:
 
 
 def launcher_changes(old: Sequence[Code], new: Sequence[Code]) -> list[Change]:
-    """Pair two launchers' kernels, by label and then by order, and list the differences."""
-    gone, added, pairs = list(old), list(new), []
-    # Specialisations of one kernel share a label, so the most alike are paired first.
-    namesakes = [(was, now) for now in new for was in old if was.label == now.label]
-    for was, now in sorted(namesakes, key=lambda pair: len(list(_differences(*pair)))):
-        if was in gone and now in added:
-            gone.remove(was)
-            added.remove(now)
-            pairs.append((was, now))
-    renamed = list(zip(gone, added, strict=False))
+    """Pair two launchers' kernels, by label and then by likeness, and list the differences."""
+    # Specialisations of one kernel share a label.
+    pairs, gone, added = pair_most_alike(
+        old, new, lambda was, now: _unlikeness(was, now) if was.label == now.label else None
+    )
+    renamed, gone, added = pair_most_alike(gone, added, _unlikeness)
     changes = [Change(f"kernel {was.label} → {now.label}") for was, now in renamed]
     for was, now in pairs + renamed:
         where = f" in {now.label}" if len(new) > 1 else ""
         changes += [Change(text + where, effect) for text, effect in kernel_changes(was, now)]
-    for now in added[len(renamed) :]:
+    for now in added:
         changes.append(Change(f"kernel {now.label} added"))
         changes += [Change(f"{flaw} in {now.label}", "worse") for flaw in _flaws_of_added(now)]
-    for was in gone[len(renamed) :]:
+    for was in gone:
         changes.append(Change(f"kernel {was.label} gone"))
         changes += [
             Change(f"lost {family} with {was.label}", "worse")
@@ -61,6 +58,12 @@ def launcher_changes(old: Sequence[Code], new: Sequence[Code]) -> list[Change]:
             if all(_lacks(now, family) for now in new)
         ]
     return sorted(changes, key=lambda change: ("worse", "better", "lesser").index(change.effect))
+
+
+def _unlikeness(old: Code, new: Code) -> tuple[int, int]:
+    """A kernel that keeps the instruction families does the same job, whatever else differs."""
+    kept = sum(not _lacks(new, family) for family in old.families)
+    return -kept, len(list(_differences(old, new)))
 
 
 def _flaws_of_added(kernel: Code) -> Iterator[str]:

@@ -215,7 +215,7 @@ def judge_speedup(fast: Record, slow: Record, factor: float) -> Judgement | None
         return None
     fast_us, slow_us = (statistics.estimate(side.times_us).value for side in (fast, slow))
     claim = (
-        f"{speedup.value:.2f}× as fast as {slow.name or slow.id}, not {factor:g}×: "
+        f"{speedup.value:.2f}× as fast as {slow.name or slow.id}, not {factor:.4g}×: "
         f"{microseconds(fast_us)} against {microseconds(slow_us)}"
     )
     missed = Judgement("slower", f"is {claim}")

@@ -69,6 +69,14 @@ def test_a_renamed_added_or_dropped_kernel_hides_nothing():
     assert effects(launcher_changes([helper, gemm], [helper])) == {"worse"}
 
 
+def test_a_renamed_kernel_is_paired_with_the_one_that_does_its_job():
+    pointer = code(name="pointer", families={"cp_async": 8, "wgmma": 4})
+    tma = code(name="tma", families={"tma": 2, "wgmma": 8}, registers=168, threads=256)
+    changes = launcher_changes([pointer], [code(name="copy"), tma])
+    assert {"kernel pointer → tma", "kernel copy added"} <= {change.text for change in changes}
+    assert "worse" not in effects(changes)
+
+
 def test_specialisations_of_one_kernel_may_change_places():
     wide, narrow = code(loads={16: 1}), code(loads={2: 8})
     assert launcher_changes([wide, narrow], [narrow, wide]) == []

@@ -174,6 +174,17 @@ def test_causes_name_what_changed():
     assert judge(seen(record, 200, Kernel("slow"), "580"), old).causes == ("kernel gemm → slow",)
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_variants_of_one_kernel_are_each_set_beside_the_most_alike(order):
+    wide = Kernel("gemm", grid=(128,), settings={"BN": "256", "num_warps": "8"})
+    tail = Kernel("gemm", grid=(16,), settings={"BN": "64", "num_warps": "4"})
+    now = record(200, facts=Facts(kernels=(replace(wide, grid=(132,)), tail)[::order]))
+    assert judge(now, baseline(facts=Facts(kernels=(wide,)))).causes == (
+        "kernel gemm (another variant) added",
+        "grid 128 → 132 in gemm",
+    )
+
+
 times = st.lists(st.floats(1, 1e6), min_size=2, max_size=30)
 
 
