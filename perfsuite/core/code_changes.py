@@ -42,7 +42,7 @@ def launcher_changes(old: Sequence[Code], new: Sequence[Code]) -> list[Change]:
     pairs, gone, added = pair_most_alike(
         old, new, lambda was, now: _unlikeness(was, now) if was.label == now.label else None
     )
-    renamed, gone, added = pair_most_alike(gone, added, _unlikeness)
+    renamed, gone, added = _pair_renamed(gone, added)
     changes = [Change(f"kernel {was.label} → {now.label}") for was, now in renamed]
     for was, now in pairs + renamed:
         where = f" in {now.label}" if len(new) > 1 else ""
@@ -60,10 +60,24 @@ def launcher_changes(old: Sequence[Code], new: Sequence[Code]) -> list[Change]:
     return sorted(changes, key=lambda change: ("worse", "better", "lesser").index(change.effect))
 
 
+def _pair_renamed(
+    gone: list[Code], added: list[Code]
+) -> tuple[list[tuple[Code, Code]], list[Code], list[Code]]:
+    def unlikeness(was: Code, now: Code) -> tuple[int, int] | None:
+        # Where two kernels became one, the second did not turn into some new helper.
+        merged = not _families_kept(was, now) and any(_families_kept(was, one) for one in added)
+        return None if merged else _unlikeness(was, now)
+
+    return pair_most_alike(gone, added, unlikeness)
+
+
+def _families_kept(old: Code, new: Code) -> int:
+    return sum(not _lacks(new, family) for family in old.families)
+
+
 def _unlikeness(old: Code, new: Code) -> tuple[int, int]:
     """A kernel that keeps the instruction families does the same job, whatever else differs."""
-    kept = sum(not _lacks(new, family) for family in old.families)
-    return -kept, len(list(_differences(old, new)))
+    return -_families_kept(old, new), len(list(_differences(old, new)))
 
 
 def _flaws_of_added(kernel: Code) -> Iterator[str]:

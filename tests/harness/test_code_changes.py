@@ -77,6 +77,12 @@ def test_a_renamed_kernel_is_paired_with_the_one_that_does_its_job():
     assert "worse" not in effects(changes)
 
 
+def test_two_kernels_that_become_one_lose_nothing():
+    keys, queries, both = (code(name=name, families={"wgmma": 4}) for name in ("k", "q", "both"))
+    assert effects(launcher_changes([keys, queries], [code(name="prepare"), both])) == set()
+    assert effects(launcher_changes([keys, queries], [keys, code(name="slow")])) == {"worse"}
+
+
 def test_specialisations_of_one_kernel_may_change_places():
     wide, narrow = code(loads={16: 1}), code(loads={2: 8})
     assert launcher_changes([wide, narrow], [narrow, wide]) == []
