@@ -17,7 +17,15 @@ import torch
 from torch.nn.attention import SDPBackend
 
 from perfsuite import Work
-from perfsuite.kernels import attention, attention_backward, attention_fp8, gemm, shapes
+from perfsuite.kernels import (
+    attention,
+    attention_backward,
+    attention_fp8,
+    gemm,
+    shapes,
+    tuned_attention,
+)
+from perfsuite.kernels.alignment import realigned
 from perfsuite.kernels.attention import Blocking
 from perfsuite.kernels.attention_backward import Walk
 from perfsuite.kernels.gemm import Tiling
@@ -65,6 +73,26 @@ def ragged_product(side, device):
     return made._replace(candidates={"tuned": gemm.matmul, "pointer": gemm.matmul_pointer})
 
 
+def widths(n, device):
+    """Whole waves of each width give the step times of `waves.py`."""
+    made = product((16 * 128, n, 8192), torch.bfloat16, device)
+    settings = [(256, 64, 8, 4), (128, 64, 8, 5), (64, 64, 4, 8), (64, 64, 8, 6)]
+    tilings = [Tiling(128, *one, 16) for one in settings]
+    candidates = {"tuned": gemm.matmul, **each("tma", gemm.matmul_tma, "tiling", tilings)}
+    return made._replace(candidates=candidates)
+
+
+def half_aligned(m, device):
+    """Rows of b on 16-byte boundaries alone: from how many rows of a does a copy repay?"""
+    a, b = random(device, m, 4096), random(device, 4096, 4104)
+    candidates = {
+        "as-it-lies": gemm.matmul_tma,
+        "copied": lambda a, b: gemm.matmul_tma(a, realigned(b, 32)),
+    }
+    expect, work = partial(gemm.matmul_ref, a, b), gemm.matmul_work(a, b)
+    return Contest((a, b), work, expect, candidates, lambda: {"cublas": (gemm.cublas_matmul, a, b)})
+
+
 def attending(shape, causal, device, candidates, peers):
     args = (*(random(device, *shape) for _ in "qkv"), causal)
     expect, work = (
@@ -82,6 +110,13 @@ def forward(shape, causal, device):
         "specialised-no-turns": partial(specialised_attention, turns=False),
         "specialised-not-persistent": partial(specialised_attention, persistent=False),
     }
+    return attending(shape, causal, device, candidates, {"cudnn": CUDNN})
+
+
+def part_filled(shape, causal, device):
+    """Where these two cross is the least fill of `tuned_attention.forward`."""
+    small_tiles = partial(attention.flash_attention, blocking=tuned_attention.SMALL_TILES)
+    candidates = {"small-tiles": small_tiles, "specialised": specialised_attention}
     return attending(shape, causal, device, candidates, {"cudnn": CUDNN})
 
 
@@ -142,6 +177,16 @@ CONTESTS = {
         for mask in ("full", "causal")
     },
     **{f"gemm_ragged:{side}": partial(ragged_product, side) for side in (513, 1025, 4097)},
+    **{f"gemm_widths:{n}": partial(widths, n) for n in (33 * 256, 35 * 256)},
+    **{f"gemm_half_aligned:{m}": partial(half_aligned, m) for m in (1024, 2048, 4096)},
+    **{
+        f"fill_{size}_{mask}:{length}": partial(
+            part_filled, (1, 16, length, size), mask == "causal"
+        )
+        for size in (64, 128)
+        for mask in ("full", "causal")
+        for length in (512, 1024, 1025, 2049)
+    },
     "ampere_style:4096": ampere_style,
     "fp8_attention:4096": forward_in_fp8,
 }

@@ -75,6 +75,8 @@ def _rms_norm(x_ptr, weight_ptr, out_ptr, width, eps, BLOCK: tl.constexpr):  # t
 
 
 def rms_norm(x: Tensor, weight: Tensor, eps: float = 1e-6) -> Tensor:
+    if weight.shape != x.shape[-1:]:
+        raise ValueError(f"Rows of {x.shape[-1]} need as many weights, not {list(weight.shape)}.")
     x = x.contiguous()
     out = torch.empty_like(x)
     rows, block, warps = _plan_rows(x)
@@ -101,6 +103,7 @@ def _embedding(ids_ptr, table_ptr, out_ptr, width, BLOCK: tl.constexpr):  # type
 
 
 def embedding(ids: Tensor, table: Tensor) -> Tensor:
+    """The ids must be rows of the table: checking them would wait for the GPU."""
     out = table.new_empty(*ids.shape, table.shape[1])
     rows, block, warps = _plan_rows(out)
     _embedding[(rows,)](

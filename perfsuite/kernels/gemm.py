@@ -50,8 +50,11 @@ def store_tile(c_ptr, tile, rows, columns, m, n):  # type: ignore[no-untyped-def
 def _gemm_pointer(  # type: ignore[no-untyped-def]
     a_ptr, b_ptr, c_ptr, m, n, k, a_row, a_column, b_row, b_column,
     BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr, GROUP: tl.constexpr,
-    WHOLE_K: tl.constexpr,
+    WHOLE_K: tl.constexpr, FAR: tl.constexpr,
 ):  # fmt: skip
+    if FAR:  # 64-bit offsets cost registers, so only operands that need them have them
+        a_row, a_column = tl.cast(a_row, tl.int64), tl.cast(a_column, tl.int64)
+        b_row, b_column = tl.cast(b_row, tl.int64), tl.cast(b_column, tl.int64)
     tile_m, tile_n = swizzled_tile(tl.program_id(0), tl.cdiv(m, BM), tl.cdiv(n, BN), GROUP)
     rows = tile_m * BM + tl.arange(0, BM)
     columns = tile_n * BN + tl.arange(0, BN)
@@ -129,9 +132,15 @@ def matmul_pointer(
     kernel[(triton.cdiv(m, tile.m) * triton.cdiv(n, tile.n),)](
         a, b, c, m, n, k, *a.stride(), *b.stride(),
         tile.m, tile.n, tile.k, tile.group, k % tile.k == 0,
+        _reaches_far(a) or _reaches_far(b),
         num_warps=tile.warps, num_stages=tile.stages,
     )  # fmt: skip
     return c
+
+
+def _reaches_far(x: Tensor) -> bool:
+    """Tell whether an offset into the matrix, or a step across it, may pass 32 bits."""
+    return sum(size * stride for size, stride in zip(x.shape, x.stride(), strict=True)) >= 2**31
 
 
 def _pointer_tiling(a: Tensor, b: Tensor) -> Tiling:
@@ -154,6 +163,7 @@ def matmul_tma(
     a: Tensor, b: Tensor, tiling: Tiling | None = None, *, persistent: bool = True
 ) -> Tensor:
     """Multiply with tiles that TMA loads. If `persistent`, one program an SM walks them all."""
+    _check_operands(a, b)
     if not _both_suit_tma(a, b):
         raise ValueError("TMA needs dense rows, each on a 16-byte boundary.")
     c, (m, n, _) = _output_for(a, b, aligned=True)
@@ -172,15 +182,20 @@ def _launch_tma(
     # The output is staged in shared memory, where there may be room for only half a tile.
     crowded = c.element_size() == 4 or (tile.n == waves.WIDEST and tile.stages > 3)
     _gemm_tma[(programs,)](
-        TensorDescriptor.from_tensor(a, [tile.m, tile.k]),
-        TensorDescriptor.from_tensor(b.T, [tile.n, tile.k])
-        if by_columns
-        else TensorDescriptor.from_tensor(b, [tile.k, tile.n]),
+        _operand(a, tile.m, tile.k),
+        _operand(b.T, tile.n, tile.k) if by_columns else _operand(b, tile.k, tile.n),
         TensorDescriptor.from_tensor(c, [tile.m, tile.n // 2 if crowded else tile.n]),
         *c.shape, len(b), stretch.first, stretch.tiles,
         tile.m, tile.n, tile.k, tile.group, by_columns, stretch.parts,
         num_warps=tile.warps, num_stages=tile.stages,
     )  # fmt: skip
+
+
+def _operand(x: Tensor, rows: int, columns: int) -> TensorDescriptor:
+    tiles = TensorDescriptor.from_tensor(x, [rows, columns])
+    # The tensor cores truncate float32. Triton 3.6 cannot have TMA round it, and ignores this.
+    tiles.round_f32_to_tf32 = x.dtype == torch.float32
+    return tiles
 
 
 def matmul_realigned(a: Tensor, b: Tensor) -> Tensor:
@@ -276,6 +291,8 @@ def _output_dtype(a: Tensor) -> torch.dtype:
 def _check_operands(a: Tensor, b: Tensor) -> None:
     if a.dim() != 2 or b.dim() != 2 or a.shape[1] != b.shape[0] or a.dtype != b.dtype:
         raise ValueError(f"Cannot multiply {a.dtype}{list(a.shape)} by {b.dtype}{list(b.shape)}.")
+    if not (a.numel() and b.numel()):
+        raise ValueError(f"Cannot multiply empty matrices: {list(a.shape)} by {list(b.shape)}.")
 
 
 def _output_for(

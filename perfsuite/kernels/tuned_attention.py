@@ -10,18 +10,20 @@ from perfsuite.gpu.query import current_device
 from perfsuite.kernels import attention, attention_backward, hopper_attention
 from perfsuite.kernels.hopper_attention_backward import specialised_backward
 
-_SMALL_TILES = attention.Blocking(64, 64, warps=4, stages=3)
+SMALL_TILES = attention.Blocking(64, 64, warps=4, stages=3)
 
 
 def forward(
     q: Tensor, k: Tensor, v: Tensor, causal: bool = False, *, log_sums: Tensor | None = None
 ) -> Tensor:
+    if not q.numel():
+        raise ValueError(f"Cannot attend with no queries: {list(q.shape)}.")
     if not _is_hopper_half(q) or q.shape[3] not in hopper_attention.HEAD_SIZES:
         return attention.flash_attention(q, k, v, causal, log_sums=log_sums)
     # Where the specialised kernel leaves SMs idle, the plain one's smaller tiles spread better.
     least_fill = 0.6 if causal or q.shape[3] < 128 else 0.5
     if hopper_attention.fill(q, causal) < least_fill:
-        return attention.flash_attention(q, k, v, causal, blocking=_SMALL_TILES, log_sums=log_sums)
+        return attention.flash_attention(q, k, v, causal, blocking=SMALL_TILES, log_sums=log_sums)
     return hopper_attention.specialised_attention(q, k, v, causal, log_sums=log_sums)
 
 

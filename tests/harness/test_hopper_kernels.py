@@ -23,6 +23,7 @@ from perfsuite.kernels import (
     hopper_attention,
     hopper_attention_backward,
     rings,
+    tuned_attention,
 )
 from perfsuite.timing.check import mismatch
 
@@ -140,3 +141,19 @@ def test_the_softmax_overlaps_the_product_with_the_values(tmp_path, monkeypatch)
     between = re.findall(r"DEPBAR.LE gsb0, 0x1(.*?)DEPBAR.LE gsb0, 0x0", listing, re.DOTALL)
     # In each warpgroup, a thread has 64 weights.
     assert [stretch.count("MUFU.EX2") >= 64 for stretch in between] == [True, True]
+
+
+@pytest.mark.parametrize(
+    ("shape", "causal", "target", "kernel"),
+    [
+        ((1, 16, 1024, 128), False, "sm_90", "_specialised_forward"),
+        ((1, 16, 1024, 128), True, "sm_90", "_flash_forward"),  # paired tiles fill half the SMs
+        ((1, 16, 512, 128), False, "sm_90", "_flash_forward"),
+        ((1, 16, 1024, 32), False, "sm_90", "_flash_forward"),
+        ((1, 16, 1024, 128), False, "sm_80", "_flash_forward"),
+    ],
+)
+def test_the_specialised_kernel_is_chosen_where_it_fills_the_card(shape, causal, target, kernel):
+    q = torch.empty(shape, dtype=torch.bfloat16, device="meta")
+    compiled = compile_launcher(tuned_attention.forward, (q, q, q, causal), {}, TARGETS[target])
+    assert [one.name for one in compiled.kernels] == [kernel]

@@ -131,6 +131,7 @@ def test_tma_gemm(shape, dtype, b_layout):
 @given(st.tuples(sizes(300), sizes(300), sizes(200)), halves, layouts, layouts)
 @example((1, 1, 1), torch.float16, "dense", "dense")
 @example((129, 257, 65), torch.float16, "sliced", "transposed")
+@example((2048, 24, 16), torch.float16, "dense", "dense")  # rows enough to repay a copy of b
 def test_realigned_gemm(shape, dtype, a_layout, b_layout):
     m, n, k = shape
     a, b = random((m, k), dtype, a_layout), random((k, n), dtype, b_layout)
@@ -144,12 +145,49 @@ def test_realigned_gemm(shape, dtype, a_layout, b_layout):
     ("m", "n", "sm_count", "widths"),
     [(300, 700, 4, [256, 64]), (250, 1000, 5, [256]), (600, 450, 4, [256, 128]), (99, 70, 4, [64])],
 )
-def test_gemm_with_a_last_wave_in_parts(monkeypatch, m, n, sm_count, widths):
+@pytest.mark.parametrize("b_layout", ["dense", "transposed"])
+def test_gemm_with_a_last_wave_in_parts(monkeypatch, m, n, sm_count, widths, b_layout):
     small_card = replace(TARGETS["sm_90"], sm_count=sm_count)
     monkeypatch.setattr(gemm, "current_device", lambda: small_card)
-    a, b = random((m, 2000), torch.float16), random((2000, n), torch.float16)
+    a, b = random((m, 2000), torch.float16), random((2000, n), torch.float16, b_layout)
     assert [one.width for one in waves.plan(m, n, 32, sm_count)] == widths
     assert product_mismatch(gemm.matmul(a, b), a, b) is None
+
+
+@runnable
+@loops
+@pytest.mark.skipif(not HAS_TMA, reason="needs tma")
+@pytest.mark.parametrize("b_layout", ["dense", "transposed"])
+def test_realigned_gemm_of_bytes(b_layout):
+    a, b = random((70, 33), torch.float32), random((33, 19), torch.float32, b_layout)
+    a, b = (20 * a).to(torch.int8), (20 * b).to(torch.int8)
+    assert torch.equal(gemm.matmul_realigned(a, b), gemm.matmul_ref(a, b))
+
+
+@runnable
+@loops
+def test_pointer_gemm_past_32_bit_offsets():
+    # A 32-bit offset would wrap round into the first half, and so read a zero and not crash.
+    memory = torch.empty(2**32 + 2**27, dtype=torch.int8, device=PLACE)
+    a = memory.as_strided((32, 32), (1, 2**26 + 2**22), 2**31).fill_(1)
+    memory[a.storage_offset() + 31 * a.stride(1) - 2**32 :][:32] = 0
+    ones = torch.ones(32, 32, dtype=torch.int8, device=PLACE)
+    for product in (gemm.matmul_pointer(a, ones), gemm.matmul_pointer(ones, a.T)):
+        assert product.unique().tolist() == [32]
+
+
+@pytest.mark.parametrize(
+    ("kernel", "shapes", "message"),
+    [
+        (gemm.matmul, [(0, 64), (64, 64)], "empty"),
+        (gemm.matmul_tma, [(64, 0), (0, 64)], "empty"),
+        (tuned_attention.forward, [(0, 2, 64, 64)] * 3, "no queries"),
+        (elementwise.rms_norm, [(2, 64), (8,)], "as many weights"),
+    ],
+)
+def test_operands_that_are_refused(kernel, shapes, message):
+    with pytest.raises(ValueError, match=message):
+        kernel(*map(torch.empty, shapes))
 
 
 @given(sizes(20_000), sizes(20_000), sizes(300), st.integers(1, 200))
