@@ -20,6 +20,13 @@ SPEEDUPS = [
         ("Ours over naive", f"test_attention::test_forward[4096-{case}]", "tuned", "naive", 5)
         for case in ("64-bf16-full", "64-bf16-causal", "128-bf16-full", "128-bf16-causal")
     ),
+    (
+        "Specialised over plain",
+        "test_attention::test_forward[4096-128-bf16-full]",
+        "tuned",
+        "plain",
+        None,
+    ),
     ("No spills over spills", "test_probes::test_spills[256]", "clean", "spilled", 3),
     ("No conflict over 32-way", "test_probes::test_bank_conflicts[96]", "1-way", "32-way", 25),
     ("Padded over plain", "test_probes::test_transpose[8192]", "32x33", "32x32", 1.5),
