@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from perfsuite.core.borrowed_causes import with_causes_from_code
 from perfsuite.core.errors import InputError
 from perfsuite.core.gate import Case, Policy
 from perfsuite.core.mishaps import possible_tests
@@ -53,8 +54,15 @@ class Comparison:
         # An interrupted run lacks cases for that reason alone.
         if self.lost or (self.strict and self.only_old and not new.interrupted):
             return ExitStatus.FAILED
-        decided = status == ExitStatus.FAILED or (self.compared and not self.doubts)
+        in_doubt = self.doubts or self._missed_its_gpu
+        decided = status == ExitStatus.FAILED or (self.compared and not in_doubt)
         return status if decided else ExitStatus.UNDECIDED
+
+    @property
+    def _missed_its_gpu(self) -> bool:
+        """If one side found the card, its times were meant to be compared."""
+        found = bool(self.old.devices or self.new.devices)
+        return (self.old.lacked_gpu or self.new.lacked_gpu) and (self.strict or found)
 
 
 def compare(old: Side, new: Side, policy: Policy, *, across_devices: bool = False) -> Comparison:
@@ -85,7 +93,7 @@ def compare(old: Side, new: Side, policy: Policy, *, across_devices: bool = Fals
         old,
         new,
         policy.strict,
-        cases,
+        with_causes_from_code(cases, new.devices),
         only_old,
         only_new=[key for key in new.cases if key not in old_of],
         lost=_lost(old, new, only_old),

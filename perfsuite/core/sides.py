@@ -32,6 +32,7 @@ class Side:
     mishaps: tuple[Mishap, ...] = ()
     errors: tuple[str, ...] = ()
     interrupted: bool = False
+    lacked_gpu: bool = False  # some test needed one, and no run had one
     devices: tuple[Device, ...] = ()
     commits: tuple[str, ...] = ()  # in short, as people say them
     copies: int = 0  # files that repeat another's run
@@ -88,6 +89,7 @@ def side_of_runs(runs: Iterable[Run], benchmarks: Iterable[Run] = ()) -> Side:
         mishaps=tuple(dict.fromkeys(mishap for run in ours for mishap in own_mishaps(run))),
         errors=tuple(dict.fromkeys(error for run in ours for error in run.errors)),
         interrupted=any(run.interrupted for run in ours),
+        lacked_gpu=any(run.lacked_gpu for run in ours) and not any(run.devices for run in ours),
         devices=tuple(dict.fromkeys(device for run in ours for device in run.devices)),
         commits=tuple(dict.fromkeys(filter(None, (run.short_commit for run in ours)))),
         copies=len(runs) + len(benchmarks) - len(ours) - len(theirs),

@@ -13,7 +13,7 @@ from perfsuite.core.units import counted, first_few
 from perfsuite.report.lines import Line, joined, printable
 from perfsuite.report.rows import as_json, mishap_row, row_for
 from perfsuite.report.tables import aligned, change, tables
-from perfsuite.report.text import finding, on_several_devices, tally
+from perfsuite.report.text import finding, on_several_devices, skips, tally
 
 _MOST_LISTED = 10
 
@@ -54,6 +54,7 @@ def comparison_text(found: Comparison) -> list[Line]:
         list(_findings(found)),
         [Line(text, colour) for text in _only_in("OLD", unmatched, found.new)],
         [Line(text, colour) for text in _only_in("NEW", found.only_new, found.old)],
+        [Line(text, "yellow") for text in skips(set(found.new.mishaps) - failures(found).keys())],
         [*remarks(found), *([Line(tally(list(found.cases.values())))] if found.cases else [])],
     )
 
@@ -141,6 +142,10 @@ def _by_device(keys: Sequence[Key]) -> Mapping[str, list[str]]:
 
 def _warnings(found: Comparison) -> Iterator[str]:
     yield from (*found.doubts, *found.notes)
+    sides = zip(found.names or ("OLD", "NEW"), (found.old, found.new), strict=True)
+    if lacking := [name for name, side in sides if side.lacked_gpu]:
+        where = "" if len(lacking) == 2 else f" by {lacking[0]}"
+        yield f"No GPU was found{where}, so only compiled code and host-timed cases were compared."
     for name, side in (("OLD", found.old), ("NEW", found.new)):
         if side.copies:
             yield f"Left out {counted(side.copies, 'file')} in {name} for repeating another's run."

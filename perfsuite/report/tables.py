@@ -69,6 +69,8 @@ def labels(case: Case, mark_unchecked: bool) -> list[str]:
         if case.judgement.noisy:
             tolerance = case.judgement.tolerance
             found.append(f"noisy: tolerance {percent(tolerance)}" if tolerance else "noisy")
+        elif record.tolerance:
+            found.append(f"tolerance {percent(record.tolerance)}")
     else:
         found += _code_labels(case, record)
     return [*found, *record.notes]

@@ -47,18 +47,16 @@ class Match:
                 for side in (new, old):  # the working tree first, since its owner may be editing
                     side.prepare(prefer_own_packages=commit is not None)
                 found = duel(old, new, policy)
-                if (
-                    commit is None
-                    and _found_no_test(found, new)
-                    and not named_tests(self.arguments)
-                ):
+                has_none = _ran_nothing(found) and not new.seen.has_tests
+                if commit is None and has_none and not named_tests(self.arguments):
                     say("No test here uses perfsuite, so its own suite is compared.")
                     bench.shipped_suite, old.runs, new.runs = True, [], []
                     found = duel(old, new, policy)
             finally:
                 self._keep_runs(old, new)
-            found = dataclasses.replace(found, notes=tuple(self._notes(found, old, new)))
-        return _noting_no_gpu(found, old, new)
+            if _ran_nothing(found) and not new.seen.left_out and not found.new.interrupted:
+                raise InputError("On neither side did the selected tests hold a perfsuite case.")
+            return dataclasses.replace(found, notes=tuple(self._notes(found, old, new)))
 
     def _root(self) -> Path | None:
         try:
@@ -89,19 +87,5 @@ class Match:
                 write_run(Path(self.keep or "", name, f"{number}.json"), run)
 
 
-def _found_no_test(found: Comparison, new: Contender) -> bool:
-    ran = any(side.cases or side.mishaps or side.errors for side in (found.old, found.new))
-    return not (ran or new.seen.has_tests)
-
-
-def _noting_no_gpu(found: Comparison, old: Contender, new: Contender) -> Comparison:
-    lacking = [side for side in (old, new) if any(run.lacked_gpu for run in side.runs)]
-    if not lacking:
-        return found
-    where = "" if len(lacking) == 2 else f" by {lacking[0].name}"
-    note = f"No GPU was found{where}, so only compiled code and host-timed cases were compared."
-    # If one side found the card, its times were meant to be compared.
-    timed = any(run.devices for side in (old, new) for run in side.runs)
-    if found.strict or timed:
-        return dataclasses.replace(found, doubts=(*found.doubts, note))
-    return dataclasses.replace(found, notes=(*found.notes, note))
+def _ran_nothing(found: Comparison) -> bool:
+    return not any(side.cases or side.mishaps or side.errors for side in (found.old, found.new))

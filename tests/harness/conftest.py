@@ -65,6 +65,7 @@ def scratch(pytester, monkeypatch):
     # A subprocess or an xdist worker must find this copy of perfsuite, installed or not.
     monkeypatch.setenv("PYTHONPATH", perfsuite.__path__[0] + "/..", prepend=":")
     monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
+    monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)  # if these tests run under -n
     monkeypatch.setattr("sys.dont_write_bytecode", True)
     return Scratch(pytester)
 

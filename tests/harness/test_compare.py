@@ -12,8 +12,10 @@ from made_up import METHOD, baseline, code, record
 from msgspec.structs import replace
 
 from perfsuite.cli import main
+from perfsuite.core.causes import NO_CAUSE
+from perfsuite.core.devices import Device
 from perfsuite.core.gate import Policy, decide
-from perfsuite.core.records import CardState, CodeRecord
+from perfsuite.core.records import CardState, CodeRecord, Facts, Kernel
 from perfsuite.core.runs import Mishap, Run
 from perfsuite.core.verdicts import Judgement
 from perfsuite.store.baselines import BaselineFolder
@@ -406,3 +408,51 @@ def test_it_starts_without_torch_or_pytest(tmp_path):
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "msgspec" in imported
     assert not {"torch", "pytest"} & imported
+
+
+GPU = Device("gpu", sm_count=1, capability=90)
+
+
+@pytest.mark.parametrize(
+    ("old_devices", "options", "status", "said"),
+    [
+        ((), [], 0, "No GPU was found, so"),
+        ((), ["--perf-strict"], 3, "No GPU was found, so"),
+        ((GPU,), [], 3, "No GPU was found by NEW, so"),
+    ],
+)
+def test_a_side_that_found_no_gpu_is_said(compare, old_devices, options, status, said):
+    skip = Mishap("m::test_timed", "skipped", "needs a GPU")
+    old = run(compiled(), devices=old_devices, lacked_gpu=not old_devices)
+    done = compare(old, run(compiled(), mishaps=(skip,), lacked_gpu=True), *options)
+    assert done.status == status
+    assert said in done.text
+    assert "Skipped 1 test: needs a GPU" in done.text
+
+
+def test_a_matrix_with_a_job_for_compiling_has_not_lost_its_gpu(compare):
+    matrix = [run(compiled(), lacked_gpu=True), run(case(), devices=(GPU,))]
+    done = compare(matrix, matrix)
+    assert (done.status, "No GPU" in done.text) == (0, False)
+
+
+@pytest.mark.parametrize(
+    ("name", "capability", "cause"),
+    [
+        ("kernel", 90, "instructions 100 → 120 in kernel, by its compile case"),
+        ("other", 90, NO_CAUSE),
+        ("kernel", 80, NO_CAUSE),
+    ],
+)
+def test_a_built_kernels_time_is_explained_by_its_compile_case(compare, name, capability, cause):
+    def side(time_us):
+        timed = case(time_us, facts=Facts(kernels=(Kernel(name),)))
+        card = replace(GPU, capability=capability)
+        return run(timed, compiled(instructions=time_us), devices=(card,))
+
+    assert compare(side(100), side(120)).cases[0]["causes"] == [cause]
+
+
+def test_a_row_shows_the_tolerance_that_its_case_asked_for(compare):
+    done = compare(run(case()), run(case(115, tolerance=0.25)))
+    assert "same (unchecked, tolerance 25%)" in done.text

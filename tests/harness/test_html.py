@@ -256,7 +256,7 @@ def test_a_run_writes_its_page_by_option_or_setting(simulated):
     reported = CliRunner().invoke(main, ["report", str(simulated.run_file), "--format=html"])
     assert (simulated.root / "given.html").read_text("utf-8") == reported.output
     simulated.pytester.runpytest("-p", "perfsuite")
-    assert "test_it::test_it" in (simulated.root / "out/set.html").read_text("utf-8")
+    assert "test_it::<wbr>test_it" in (simulated.root / "out/set.html").read_text("utf-8")
 
 
 @pytest.mark.parametrize("path", ["", ".", "test_it.py", "test_it.py/x.html", "{}"])

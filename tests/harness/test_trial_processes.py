@@ -139,7 +139,8 @@ def test_tests_that_are_left_out_are_named(project):
 
 def test_a_mistyped_choice_does_not_bring_in_the_shipped_suite(project):
     done = perfsuite("ab", "--base-python", sys.executable, "-k", "typo")
-    assert (done.exit_code, done.stderr.count("Measuring")) == (3, 2)
+    assert (done.exit_code, done.stderr.count("Measuring")) == (2, 2)
+    assert "On neither side did the selected tests hold a perfsuite case." in done.stderr
 
 
 @pytest.mark.parametrize(("ours", "status"), [("pkg", 3), ("pluggy", 0)])
