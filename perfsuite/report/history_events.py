@@ -191,6 +191,8 @@ def notes(history: History) -> Iterator[str]:
         yield f"Too few runs to tell a change in {counted(young, 'case')}."
     if ungated := sum(trend.nights_without_baseline >= SEVERAL_NIGHTS for trend in history.trends):
         yield f"No baseline for {counted(ungated, 'case')}, so only this history judges them."
+    if history.trends and all(run.lacked_gpu for run in history.runs.values()):
+        yield "No run found a GPU, so this covers only compiled code and host-timed cases."
     if history.copies:
         yield f"Left out {counted(history.copies, 'file')} for repeating another's run."
     for stamp in history.unfinished:

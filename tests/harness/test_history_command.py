@@ -118,6 +118,14 @@ def test_a_night_that_judged_nothing_is_pointed_out(tmp_path):
     assert "Not judged on the newest night: m::test_it." in history(tmp_path).output
 
 
+def test_a_runner_that_never_found_its_gpu_is_pointed_out(tmp_path):
+    cases = (decide(record(device="chip"), None, Policy()),)
+    for night, lacked_gpu in ((1, True), (2, True), (3, False)):
+        run = Run(cases, lacked_gpu=lacked_gpu, started=f"2026-01-0{night}")
+        write_run(tmp_path / f"{night}.json", run)
+        assert ("No run found a GPU" in history(tmp_path).output) == lacked_gpu
+
+
 def test_names_stay_text(tmp_path):
     name = "test_it[<img src=x> `a` $(b) 'c' \x1b[2J]"
     write_nights(tmp_path, test=name, card="<img src=y>")
