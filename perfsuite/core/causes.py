@@ -102,7 +102,8 @@ def _change(label: str, old: object, new: object, show: Callable[[Any], str] = s
 
 
 def _kernel_changes(old: tuple[Kernel, ...], new: tuple[Kernel, ...]) -> Iterator[str]:
-    if not old or not new:
+    # This runs at every look, nearly always on unchanged kernels, and pairing is quadratic.
+    if not old or not new or old == new:
         return
     # Specialisations of one kernel share a name.
     pairs, gone, added = pair_most_alike(old, new, _unlikeness)
