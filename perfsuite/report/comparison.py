@@ -54,7 +54,7 @@ def comparison_text(found: Comparison) -> list[Line]:
         list(_findings(found)),
         [Line(text, colour) for text in _only_in("OLD", unmatched, found.new)],
         [Line(text, colour) for text in _only_in("NEW", found.only_new, found.old)],
-        [Line(text, "yellow") for text in skips(set(found.new.mishaps) - failures(found).keys())],
+        [Line(text, "yellow") for text in other_skips(found)],
         [*remarks(found), *([Line(tally(list(found.cases.values())))] if found.cases else [])],
     )
 
@@ -76,6 +76,12 @@ def failures(found: Comparison) -> dict[Mishap, list[Key]]:
     for key, mishap in found.lost.items():
         lost.setdefault(mishap, []).append(key)
     return lost
+
+
+def other_skips(found: Comparison) -> Iterator[str]:
+    """Count the skipped tests of NEW that lost no case of OLD."""
+    lost = set(found.lost.values())
+    return skips(mishap for mishap in found.new.mishaps if mishap not in lost)
 
 
 def _differences(found: Comparison) -> Iterator[Line]:

@@ -119,15 +119,14 @@ def digest_of_runs(merged: Merged) -> Digest:
 
 
 def digest_of_comparison(found: Comparison) -> Digest:
-    failures = comparison.failures(found)
     return Digest(
         status=found.exit_status,
         cases=list(found.cases.values()),
         devices=found.new.devices,
         origin=comparison.origin(found),
-        failures=failures,
+        failures=comparison.failures(found),
         remarks=list(comparison.remarks(found)),
-        skips=list(text.skips(one for one in found.new.mishaps if one not in failures)),
+        skips=list(comparison.other_skips(found)),
         versions=found.versions,
         only_old=[key for key in found.only_old if key not in found.lost],
         is_comparison=True,
