@@ -32,7 +32,7 @@ class Card:
         reference = LEAST_SHARES.get(REFERENCE_CARD, {})
         return own.get(case, max(CAUTION * reference.get(case, 0), LEAST_OF_ALL))
 
-    def bound(self, measured=None, *, h200=None, elsewhere):
+    def bound(self, measured, *, h200=None, elsewhere):
         """A tight bound where the project has measured the effect, and else the cautious one.
 
         `measured` holds on the H100 and, unless `h200` is given, on the H200. Its faster memory
