@@ -16,11 +16,13 @@ import pytest
 import torch
 from torch.nn.attention import SDPBackend
 
+from benchmarks import rms_norm_candidates
 from perfsuite import Work
 from perfsuite.kernels import (
     attention,
     attention_backward,
     attention_fp8,
+    elementwise,
     gemm,
     shapes,
     tuned_attention,
@@ -164,6 +166,17 @@ def backward(shape, causal, device):
     )
 
 
+def rms_norm(width, dtype, device):
+    x, weight = random(device, 2**27 // width, width).to(dtype), random(device, width).to(dtype)
+    return Contest(
+        (x, weight),
+        elementwise.rms_norm_work(x, weight),
+        partial(elementwise.rms_norm_ref, x, weight),
+        {"tuned": elementwise.rms_norm, **rms_norm_candidates.CANDIDATES},
+        lambda: {"compiled": (torch.compile(elementwise.rms_norm_ref, dynamic=False), x, weight)},
+    )
+
+
 CONTESTS = {
     **{
         f"{family}:{name}": partial(product, shape, dtype)
@@ -187,12 +200,18 @@ CONTESTS = {
         for mask in ("full", "causal")
         for length in (512, 1024, 1025, 2049)
     },
+    **{
+        f"rms_norm_{name}:{width}": partial(rms_norm, width, dtype)
+        for name, dtype in (("bf16", torch.bfloat16), ("fp16", torch.float16))
+        for width in (4096, 8192)
+    },
     "ampere_style:4096": ampere_style,
     "fp8_attention:4096": forward_in_fp8,
 }
 
 
 @pytest.mark.requires_gpu("wgmma")
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script_method")  # in torch.compile
 @pytest.mark.parametrize("contest", CONTESTS)
 def test_speed(perf, contest):
     torch.manual_seed(0)
