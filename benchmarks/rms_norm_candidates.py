@@ -1,4 +1,4 @@
-"""Ways to fit more rows of RMSNorm on an SM, for `tuning.py` to time.
+"""RMSNorm at several occupancies, for `tuning.py` to time.
 
 The suite's kernel holds a row and its weights in registers together, which leaves a quarter of an
 SM's warps unused. More warps a row, or loading the weights after the sum, takes fewer registers a
