@@ -75,6 +75,14 @@ def ragged_product(side, device):
     return made._replace(candidates={"tuned": gemm.matmul, "pointer": gemm.matmul_pointer})
 
 
+def small_and_deep(m, n, k, device):
+    """Here a copy of the operands, and one more wave of tiles, each cost the most."""
+    a, b = random(device, m, k), random(device, k, n)
+    expect, work = partial(gemm.matmul_ref, a, b), gemm.matmul_work(a, b)
+    ours = {"tuned": gemm.matmul}
+    return Contest((a, b), work, expect, ours, lambda: {"cublas": (gemm.cublas_matmul, a, b)})
+
+
 def widths(n, device):
     """Whole waves of each width give the step times of `waves.py`."""
     made = product((16 * 128, n, 8192), torch.bfloat16, device)
@@ -89,7 +97,7 @@ def half_aligned(m, device):
     a, b = random(device, m, 4096), random(device, 4096, 4104)
     candidates = {
         "as-it-lies": gemm.matmul_tma,
-        "copied": lambda a, b: gemm.matmul_tma(a, realigned(b, 32)),
+        "copied": lambda a, b: gemm.matmul_tma(a, realigned(a, b, 32)[1][:, : b.shape[1]]),
     }
     expect, work = partial(gemm.matmul_ref, a, b), gemm.matmul_work(a, b)
     return Contest((a, b), work, expect, candidates, lambda: {"cublas": (gemm.cublas_matmul, a, b)})
@@ -190,6 +198,10 @@ CONTESTS = {
         for mask in ("full", "causal")
     },
     **{f"gemm_ragged:{side}": partial(ragged_product, side) for side in (513, 1025, 4097)},
+    **{
+        f"gemm_deep:{n}-{k}": partial(small_and_deep, 1024, n, k)
+        for n, k in ((1024, 6144), (1023, 6143), (1025, 6144), (1025, 6145))
+    },
     **{f"gemm_widths:{n}": partial(widths, n) for n in (33 * 256, 35 * 256)},
     **{f"gemm_half_aligned:{m}": partial(half_aligned, m) for m in (1024, 2048, 4096)},
     **{

@@ -13,7 +13,7 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 from perfsuite.core.work import Work
 from perfsuite.gpu.query import current_device
 from perfsuite.kernels import waves
-from perfsuite.kernels.alignment import empty_aligned, realigned, suits_tma
+from perfsuite.kernels.alignment import empty_aligned, fills_words, realigned, suits_tma
 from perfsuite.kernels.mma_sync import MmaSyncTwin
 
 # Cards with less shared memory than this, such as the L4 and the RTX line, take smaller tiles.
@@ -204,10 +204,15 @@ def matmul_realigned(a: Tensor, b: Tensor) -> Tensor:
     Pointer loads of misaligned rows take a value at a time, and lose their pipeline.
     """
     _check_operands(a, b)
-    by_columns = b.stride(1) != 1 or b.element_size() == 1
+    k, n = b.shape
+    if b.stride(1) != 1 or b.element_size() == 1:
+        a, columns = realigned(a, b.T)
+        return matmul_tma(a[:, :k], columns[:, :k].T)
     # Rows of b that start in the middle of a 32-byte sector cost every row of tiles again.
-    boundary = 32 if len(a) >= _ROWS_TO_REPAY_A_COPY else 16
-    return matmul_tma(realigned(a), realigned(b.T).T if by_columns else realigned(b, boundary))
+    a, b = realigned(a, b, 32 if len(a) >= _ROWS_TO_REPAY_A_COPY else 16)
+    # A tile that ends past a ragged edge loads slowly at every step, so a copy's zeros are
+    # multiplied too, unless that would put needless gaps into the output.
+    return matmul_tma(a[:, :k], b[:, :n] if fills_words(n, b.dtype) else b)[:, :n]
 
 
 def _tma_launches(a: Tensor, b: Tensor) -> list[tuple[Tiling, waves.Stretch]]:

@@ -21,7 +21,7 @@ def forward(
     if not _is_hopper_half(q) or q.shape[3] not in hopper_attention.HEAD_SIZES:
         return attention.flash_attention(q, k, v, causal, log_sums=log_sums)
     # Where the specialised kernel leaves SMs idle, the plain one's smaller tiles spread better.
-    least_fill = 0.6 if causal or q.shape[3] < 128 else 0.5
+    least_fill = 0.6 if causal else 0.5 if q.shape[3] == 128 else 0.75
     if hopper_attention.fill(q, causal) < least_fill:
         return attention.flash_attention(q, k, v, causal, blocking=SMALL_TILES, log_sums=log_sums)
     return hopper_attention.specialised_attention(q, k, v, causal, log_sums=log_sums)
