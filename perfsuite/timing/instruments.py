@@ -49,12 +49,23 @@ def watch() -> torch.Tensor:
     return readings
 
 
+def release_kept_lines() -> None:
+    """Let L2 drop the lines that a kernel asked it to keep, as with `evict_last`.
+
+    They would outlast any amount of reading. This does not wait for the stream.
+    """
+    from cuda.bindings import driver  # not installed on systems that have no CUDA
+
+    driver.cuCtxResetPersistingL2Cache()  # a card that refuses, such as a MIG slice, keeps none
+
+
 class CacheEvictor:
     """Empties L2 of the call's data. It holds its scratch buffer for as long as it lives."""
 
     def __init__(self) -> None:
         size = _SCRATCH_CACHES * current_device().l2_bytes
         self._scratch = torch.zeros(size, dtype=torch.uint8, device="cuda")
+        release_kept_lines()  # an earlier case's would shrink the cache for this one
 
     def __call__(self) -> None:
         read(self._scratch)

@@ -66,6 +66,8 @@ class Timer(ABC):
             self._wait()
             time.sleep(self._rest_s)
         if self._evict:
+            if not self._sustained:  # a hot loop's earlier calls are still running
+                instruments.release_kept_lines()
             self._evict()
         if not self._sustained:
             self._wait()  # or work on a side stream would overlap the eviction

@@ -6,6 +6,8 @@ import time
 
 import pytest
 import torch
+import triton
+import triton.language as tl
 
 from perfsuite import Work, current_device
 from perfsuite.core.records import Method
@@ -90,6 +92,20 @@ def test_a_call_that_launches_nothing_has_no_time(timer):
 def test_a_warm_cache_is_faster_than_a_cold_one():
     x = torch.randn(current_device().l2_bytes // 16, device="cuda")
     assert record_of(torch.sum, x, cache="warm").time_us < 0.9 * record_of(torch.sum, x).time_us
+
+
+@triton.jit
+def _block_sums(x_ptr, sums_ptr, POLICY: tl.constexpr):
+    block = tl.load(x_ptr + tl.program_id(0) * 4096 + tl.arange(0, 4096), eviction_policy=POLICY)
+    tl.store(sums_ptr + tl.program_id(0), tl.sum(block))
+
+
+def test_a_cold_cache_keeps_nothing_for_a_kernel_that_asks_it_to():
+    x, sums = torch.randn(256 * 4096, device="cuda"), torch.empty(256, device="cuda")
+    plain, asking = (
+        record_of(_block_sums[(256,)], x, sums, policy).time_us for policy in ("", "evict_last")
+    )
+    assert asking > 0.9 * plain
 
 
 def test_a_graph_is_one_launch_of_all_its_kernels():
