@@ -86,6 +86,10 @@ def test_host_link(perf, card, direction):
         on_host = torch.zeros_like(values, device="cpu", pin_memory=name == "pinned")
         if direction == "to_gpu":
             source, target = on_host.copy_(values), torch.zeros_like(values)
+            if name == "pinned":
+                # Unless the CPU has just read the buffer, the state of the host's memory sets the
+                # time, which then wanders by 30%.
+                options["setup"] = on_host.numpy().max
         else:
             source, target = values, on_host
         return measure_copy(perf, card, name, source, target, move=False, **options)
