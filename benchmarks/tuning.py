@@ -36,6 +36,11 @@ from perfsuite.kernels.hopper_attention_backward import specialised_backward
 
 CUDNN = partial(attention.torch_attention, backend=SDPBackend.CUDNN_ATTENTION)
 FLASH = partial(attention.torch_attention, backend=SDPBackend.FLASH_ATTENTION)
+# Two shapes that fill one wave, each with its ragged neighbours.
+DEEP_PRODUCTS = [
+    *((1024, 1024, 6144), (1024, 1023, 6143), (1024, 1025, 6144), (1025, 1025, 6145)),
+    *((1024, 2048, 6144), (1024, 2049, 6144), (1025, 2049, 6145)),
+]
 
 
 class Contest(NamedTuple):
@@ -198,10 +203,7 @@ CONTESTS = {
         for mask in ("full", "causal")
     },
     **{f"gemm_ragged:{side}": partial(ragged_product, side) for side in (513, 1025, 4097)},
-    **{
-        f"gemm_deep:{n}-{k}": partial(small_and_deep, 1024, n, k)
-        for n, k in ((1024, 6144), (1023, 6143), (1025, 6144), (1025, 6145))
-    },
+    **{f"gemm_deep:{m}-{n}-{k}": partial(small_and_deep, m, n, k) for m, n, k in DEEP_PRODUCTS},
     **{f"gemm_widths:{n}": partial(widths, n) for n in (33 * 256, 35 * 256)},
     **{f"gemm_half_aligned:{m}": partial(half_aligned, m) for m in (1024, 2048, 4096)},
     **{

@@ -68,9 +68,12 @@ def _rms_norm(x_ptr, weight_ptr, out_ptr, width, eps, BLOCK: tl.constexpr):  # t
     columns = tl.arange(0, BLOCK)
     inside = columns < width
     offsets = tl.program_id(0).to(tl.int64) * width + columns
-    x = tl.load(x_ptr + offsets, mask=inside, other=0.0).to(tl.float32)
-    weight = tl.load(weight_ptr + columns, mask=inside).to(tl.float32)
+    # Reading the row again from the cache, which may then drop it, is quicker than holding it.
+    x = tl.load(x_ptr + offsets, mask=inside, other=0.0, eviction_policy="evict_last")
+    x = x.to(tl.float32)
     inverse_rms = tl.rsqrt(tl.sum(x * x, 0) / width + eps)
+    x = tl.load(x_ptr + offsets, mask=inside, eviction_policy="evict_first").to(tl.float32)
+    weight = tl.load(weight_ptr + columns, mask=inside, eviction_policy="evict_last")
     tl.store(out_ptr + offsets, x * inverse_rms * weight, mask=inside)
 
 

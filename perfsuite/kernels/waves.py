@@ -5,8 +5,9 @@ from typing import NamedTuple
 import triton
 
 ROWS, WIDEST = 128, 256
-# A step's time by the tile's width, on an H100. Narrow tiles load more for each product.
-_STEP_TIMES = {WIDEST: 1.0, 128: 0.57, 64: 0.42}
+# A step's time by the tile's width, on an H100: in a launch's first wave, and in later ones.
+# Narrow tiles load more for each product.
+_STEP_TIMES = {WIDEST: (1.0, 1.0), 128: (0.57, 0.69), 64: (0.42, 0.57)}
 _STEPS_A_LAUNCH = 5  # filling the pipeline, and the last store
 
 
@@ -35,4 +36,5 @@ def whole(m: int, n: int, rows: int, width: int) -> Stretch:
 
 def _time(stretch: Stretch, steps: int, sm_count: int) -> float:
     waves: int = triton.cdiv(stretch.tiles * stretch.parts, sm_count)
-    return waves * steps * _STEP_TIMES[stretch.width] + _STEPS_A_LAUNCH
+    first, later = _STEP_TIMES[stretch.width]
+    return steps * (first + (waves - 1) * later) + _STEPS_A_LAUNCH

@@ -149,6 +149,8 @@ def test_the_softmax_overlaps_the_product_with_the_values(tmp_path, monkeypatch)
         ((1, 16, 1024, 128), False, "sm_90", "_specialised_forward"),
         ((1, 16, 1024, 128), True, "sm_90", "_flash_forward"),  # paired tiles fill half the SMs
         ((1, 16, 512, 128), False, "sm_90", "_flash_forward"),
+        ((1, 16, 1024, 64), False, "sm_90", "_specialised_forward"),
+        ((1, 16, 2049, 64), False, "sm_90", "_flash_forward"),  # a third wave, nearly empty
         ((1, 16, 1024, 32), False, "sm_90", "_flash_forward"),
         ((1, 16, 1024, 128), False, "sm_80", "_flash_forward"),
     ],

@@ -198,6 +198,11 @@ def test_a_plan_covers_each_tile_once(m, n, steps, sm_count):
     assert walked == list(range(triton.cdiv(m, waves.ROWS) * triton.cdiv(n, width)))
 
 
+def test_many_waves_take_wide_tiles():
+    # At the pace of a first wave, seven of half the width would seem quicker than these four.
+    assert [one.width for one in waves.plan(4301, 3454, 53, 132)] == [waves.WIDEST]
+
+
 @pytest.mark.requires_gpu("fp8")
 @few
 @given(

@@ -79,7 +79,7 @@ def test_softmax(perf, card, rows, width, dtype):
 @pytest.mark.parametrize("dtype", [BF16, FP16])
 @pytest.mark.parametrize(("rows", "width"), [(32768, 4096), (16384, 8192)])
 def test_rms_norm(perf, card, rows, width, dtype):
-    """A row is read once, for both its norm and its scaling."""
+    """A row comes from HBM once, for both its norm and its scaling."""
     x = random_rows(card, rows, width, dtype)
     weight = torch.randn_like(x[0])
     work = elementwise.rms_norm_work(x, weight)
