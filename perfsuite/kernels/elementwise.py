@@ -67,14 +67,14 @@ def softmax_work(x: Tensor) -> Work:
 def _rms_norm(x_ptr, weight_ptr, out_ptr, width, eps, BLOCK: tl.constexpr):  # type: ignore[no-untyped-def]
     columns = tl.arange(0, BLOCK)
     inside = columns < width
-    offsets = tl.program_id(0).to(tl.int64) * width + columns
+    start = tl.program_id(0).to(tl.int64) * width
+    row = x_ptr + start + columns
     # Reading the row again from the cache, which may then drop it, is quicker than holding it.
-    x = tl.load(x_ptr + offsets, mask=inside, other=0.0, eviction_policy="evict_last")
-    x = x.to(tl.float32)
+    x = tl.load(row, mask=inside, other=0.0, eviction_policy="evict_last").to(tl.float32)
     inverse_rms = tl.rsqrt(tl.sum(x * x, 0) / width + eps)
-    x = tl.load(x_ptr + offsets, mask=inside, eviction_policy="evict_first").to(tl.float32)
+    x = tl.load(row, mask=inside, eviction_policy="evict_first").to(tl.float32)
     weight = tl.load(weight_ptr + columns, mask=inside, eviction_policy="evict_last")
-    tl.store(out_ptr + offsets, x * inverse_rms * weight, mask=inside)
+    tl.store(out_ptr + start + columns, x * inverse_rms * weight, mask=inside)
 
 
 def rms_norm(x: Tensor, weight: Tensor, eps: float = 1e-6) -> Tensor:
