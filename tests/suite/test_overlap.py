@@ -38,7 +38,7 @@ def test_copies(perf, card, count):
             ("overlapped", torch.cuda.Stream()),
         )
     )
-    overlapped.assert_faster(series, card.bound(1.43, elsewhere=1.03))
+    overlapped.assert_faster(series, card.bound(1.43, h200=1.22, elsewhere=1.03))
 
 
 @pytest.mark.requires_gpu("bf16")
