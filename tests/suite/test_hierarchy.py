@@ -87,8 +87,7 @@ def test_host_link(perf, card, direction):
         if direction == "to_gpu":
             source, target = on_host.copy_(values), torch.zeros_like(values)
             if name == "pinned":
-                # Unless the CPU has just read the buffer, the state of the host's memory sets the
-                # time, which then wanders by 30%.
+                # The host's caches sway an upload's time, so each starts with the buffer just read.
                 options["setup"] = on_host.numpy().max
         else:
             source, target = values, on_host

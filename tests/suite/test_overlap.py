@@ -38,6 +38,7 @@ def test_copies(perf, card, count):
             ("overlapped", torch.cuda.Stream()),
         )
     )
+    # A host that is slow to launch holds the products back. The H200's bound is from such a host.
     overlapped.assert_faster(series, card.bound(1.43, h200=1.22, elsewhere=1.03))
 
 
