@@ -80,12 +80,15 @@ def ragged_product(side, device):
     return made._replace(candidates={"tuned": gemm.matmul, "pointer": gemm.matmul_pointer})
 
 
-def small_and_deep(m, n, k, device):
-    """Here a copy of the operands, and one more wave of tiles, each cost the most."""
+def product_by_rows(m, n, k, device, candidates):
     a, b = random(device, m, k), random(device, k, n)
     expect, work = partial(gemm.matmul_ref, a, b), gemm.matmul_work(a, b)
-    ours = {"tuned": gemm.matmul}
-    return Contest((a, b), work, expect, ours, lambda: {"cublas": (gemm.cublas_matmul, a, b)})
+    return Contest((a, b), work, expect, candidates, lambda: {"cublas": (gemm.cublas_matmul, a, b)})
+
+
+def small_and_deep(m, n, k, device):
+    """Here a copy of the operands, and one more wave of tiles, each cost the most."""
+    return product_by_rows(m, n, k, device, {"tuned": gemm.matmul})
 
 
 def widths(n, device):
@@ -99,13 +102,11 @@ def widths(n, device):
 
 def half_aligned(m, device):
     """Rows of b on 16-byte boundaries alone: from how many rows of a does a copy repay?"""
-    a, b = random(device, m, 4096), random(device, 4096, 4104)
     candidates = {
         "as-it-lies": gemm.matmul_tma,
         "copied": lambda a, b: gemm.matmul_tma(a, realigned(a, b, 32)[1][:, : b.shape[1]]),
     }
-    expect, work = partial(gemm.matmul_ref, a, b), gemm.matmul_work(a, b)
-    return Contest((a, b), work, expect, candidates, lambda: {"cublas": (gemm.cublas_matmul, a, b)})
+    return product_by_rows(m, 4104, 4096, device, candidates)
 
 
 def attending(shape, causal, device, candidates, peers):
