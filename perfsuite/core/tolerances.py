@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from perfsuite.core import machine, statistics
-from perfsuite.core.baselines import Baseline
+from perfsuite.core.baselines import Baseline, Observation
 from perfsuite.core.records import Record
 
 _DEFAULTS = {"device": 0.02, "events": 0.05, "host": 0.25}
@@ -15,6 +15,8 @@ WIDEST_FOR_NOISE = 0.4
 _SPREADS = 2.5
 _BLUNT = 1.5
 _BETWEEN_CARDS = 0.05
+# A call need not follow the CPU, so past this many tolerances a slow CPU leaves it in doubt.
+_WIDEST_FOR_CPU = 2
 
 
 def asked_for(record: Record, of_run: float | None) -> float:
@@ -30,6 +32,11 @@ def blunted(tolerance: float, rounds_us: Sequence[float]) -> bool:
 def for_noise(rounds_us: Sequence[float]) -> float:
     """Return the least tolerance that a baseline of these rounds would have."""
     return min(statistics.spread(rounds_us) * _SPREADS, WIDEST_FOR_NOISE)
+
+
+def for_slow_cpu(tolerance: float, record: Record, seen: Observation) -> float:
+    """Return the least tolerance that the speed of a shared CPU calls for."""
+    return min(machine.cpu_effect(record, seen), _WIDEST_FOR_CPU * tolerance)
 
 
 def widened(tolerance: float, record: Record, baseline: Baseline) -> float:

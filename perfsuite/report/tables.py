@@ -66,8 +66,10 @@ def labels(case: Case, mark_unchecked: bool) -> list[str]:
     record, found = case.record, states(case)
     if isinstance(record, Record):
         found += _timing_labels(record, mark_unchecked)
-        if case.judgement.noisy:
-            tolerance = case.judgement.tolerance
+        tolerance = case.judgement.tolerance
+        if case.judgement.slow_cpu and tolerance:
+            found.append(f"slow CPU: tolerance {percent(tolerance)}")
+        elif case.judgement.noisy:
             found.append(f"noisy: tolerance {percent(tolerance)}" if tolerance else "noisy")
         elif record.tolerance:
             found.append(f"tolerance {percent(record.tolerance)}")
