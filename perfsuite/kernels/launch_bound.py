@@ -4,6 +4,7 @@ Each layer adds to a token the SiLU of its RMSNorm. `weights` holds a row for ea
 """
 
 from collections.abc import Callable
+from typing import TypeVar
 
 import torch
 import triton
@@ -12,6 +13,7 @@ from torch import Tensor
 
 from perfsuite.core.work import Work
 
+_Out = TypeVar("_Out", Tensor, list[Tensor])
 _EPSILON = 1e-6
 
 
@@ -52,19 +54,34 @@ def step_work(x: Tensor, weights: Tensor) -> Work:
     return Work(bytes=2 * x.nbytes + weights.nbytes)
 
 
-def graphed(step: Callable[..., Tensor], *args: Tensor) -> Callable[..., Tensor]:
+def graphed(step: Callable[..., _Out], *args: Tensor) -> Callable[..., _Out]:
     """Record `step(*args)` as a CUDA Graph, which serves those tensors and no others."""
     step(*args)  # nothing may be compiled or loaded while the graph is recorded
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         out = step(*args)
-    out.fill_(torch.nan)  # so that only a replay can make it right
+    for tensor in out if isinstance(out, list) else [out]:
+        tensor.fill_(torch.nan)  # so that only a replay can make it right
     addresses = [arg.data_ptr() for arg in args]
 
-    def replay(*given: Tensor) -> Tensor:
+    def replay(*given: Tensor) -> _Out:
         if [arg.data_ptr() for arg in given] != addresses:
             raise ValueError("A graph reads the addresses that it recorded: pass move=False.")
         graph.replay()
         return out
+
+    return replay
+
+
+def graphed_anywhere(step: Callable[..., _Out]) -> Callable[..., _Out]:
+    """Replay `step` as a CUDA Graph, which the first call at new addresses records afresh."""
+    recorded: dict[tuple[int, ...], Callable[..., _Out]] = {}
+
+    def replay(*given: Tensor) -> _Out:
+        addresses = tuple(arg.data_ptr() for arg in given)
+        if addresses not in recorded:
+            recorded.clear()
+            recorded[addresses] = graphed(step, *given)
+        return recorded[addresses](*given)
 
     return replay

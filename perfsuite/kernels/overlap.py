@@ -8,12 +8,15 @@ from perfsuite.core.work import Work
 from perfsuite.kernels import gemm
 
 
-def project_batches(batches: Tensor, weight: Tensor, *, copier: torch.cuda.Stream) -> list[Tensor]:
+def project_batches(
+    batches: Tensor, weight: Tensor, *, copier: torch.cuda.Stream | None = None
+) -> list[Tensor]:
     """Copy each pinned batch on the stream `copier`, and multiply it on the current one.
 
-    If those are one stream, the copies and the products take turns.
+    With no `copier`, the copies and the products take turns.
     """
     current = torch.cuda.current_stream()
+    copier = current if copier is None else copier
     staged = torch.empty_like(batches, device=weight.device)
     copier.wait_stream(current)  # whose earlier work may still be using that memory
     outputs = []

@@ -7,7 +7,7 @@ import torch
 import torch.distributed as dist
 from test_gpu_timers import record_of
 
-from perfsuite.kernels import overlap, overlap_ranks
+from perfsuite.kernels import launch_bound, overlap, overlap_ranks
 from perfsuite.timing import instruments
 from perfsuite.timing.check import mismatch
 
@@ -25,6 +25,15 @@ def test_a_product_waits_for_its_batch_however_late_the_copy_is():
         with torch.cuda.stream(copier):
             instruments.spin(50_000)
         outputs = overlap.project_batches(batches, weight, copier=copier)
+        assert mismatch(outputs, overlap.project_batches_ref(batches, weight)) is None
+
+
+def test_a_graph_of_the_batches_follows_its_tensors():
+    step = functools.partial(overlap.project_batches, copier=torch.cuda.Stream(priority=-1))
+    replay = launch_bound.graphed_anywhere(step)
+    operands = [(random(4, 256, 512).cpu().pin_memory(), random(512, 512)) for _ in range(2)]
+    for batches, weight in operands * 2:
+        outputs = replay(batches, weight)
         assert mismatch(outputs, overlap.project_batches_ref(batches, weight)) is None
 
 

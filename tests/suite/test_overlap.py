@@ -5,7 +5,7 @@ import functools
 import pytest
 import torch
 
-from perfsuite.kernels import overlap, overlap_ranks
+from perfsuite.kernels import launch_bound, overlap, overlap_ranks
 
 BF16 = torch.bfloat16
 # The host link is shared with the machine, and moved these times by 11% from process to process.
@@ -22,9 +22,12 @@ def test_copies(perf, card, count):
     batches = torch.randn(count, 1024, 8192, device="cuda", dtype=BF16).cpu().pin_memory()
     weight = torch.randn(8192, 16384, device="cuda", dtype=BF16)
     expect = overlap.project_batches_ref(batches, weight)
-    series, overlapped = (
-        perf.measure(
-            functools.partial(overlap.project_batches, copier=copier),
+
+    def measure(name, copier):
+        step = functools.partial(overlap.project_batches, copier=copier)
+        return perf.measure(
+            # A busy host launches each step later than the card finishes it, and nothing overlaps.
+            launch_bound.graphed_anywhere(step),
             batches,
             weight,
             expect=expect,
@@ -33,12 +36,10 @@ def test_copies(perf, card, count):
             tolerance=LINK_NOISE,
             name=name,
         )
-        for name, copier in (
-            ("series", torch.cuda.current_stream()),
-            ("overlapped", torch.cuda.Stream()),
-        )
-    )
-    # A host that is slow to launch holds the products back. The H200's bound is from such a host.
+
+    series = measure("series", None)
+    # torch lends streams from a pool for each priority, so this is never the graph's own.
+    overlapped = measure("overlapped", torch.cuda.Stream(priority=-1))
     overlapped.assert_faster(series, card.bound(1.43, h200=1.22, elsewhere=1.03))
 
 
