@@ -11,11 +11,11 @@ from msgspec.structs import replace
 
 from perfsuite.core import roofline
 from perfsuite.core.devices import NO_GPU, Device, model_key
-from perfsuite.core.records import CardState, Method, Record, Round
+from perfsuite.core.records import CardState, Facts, Method, Record, Round
 from perfsuite.core.units import microseconds
 from perfsuite.core.verdicts import MOST_ROUNDS, ROUNDS_A_LOOK
 from perfsuite.gpu import inputs, query
-from perfsuite.timing import controls, environment, instruments
+from perfsuite.timing import controls, environment, instruments, workspaces
 from perfsuite.timing.activity import IncompleteTraceError
 from perfsuite.timing.call import Call
 from perfsuite.timing.check import TF32_RTOL
@@ -132,21 +132,25 @@ def _time(
 def _add_rounds(
     call: Call, record: Record, pace: Pace, more: Callable[[Record], bool], batch: int
 ) -> Record:
-    rounds = _rounds(call, record.method, pace, record.facts.peak_memory_bytes or 0)
+    rounds = _rounds(call, record.method, pace, record.facts)
     while len(record.rounds) < MOST_ROUNDS and (not record.rounds or more(record)):
         taken = (next(rounds) for _ in range(batch))
         record = replace(record, rounds=(*record.rounds, *taken))
     return record
 
 
-def _rounds(call: Call, method: Method, pace: Pace, peak_bytes: int) -> Iterator[Round]:
+def _rounds(call: Call, method: Method, pace: Pace, facts: Facts) -> Iterator[Round]:
     evict = instruments.CacheEvictor() if pace.gpu_s else None
     timer = TIMERS[method.timer](call, method, pace, evict)
     retries = _RETRIES_WHEN_DISTURBED
+    move_workspaces = method.move and workspaces.should_move(facts)
     while True:
         if method.move:
             call.prepare()
-            call.arguments.move(call(), peak_bytes)
+            call.arguments.move(
+                (call(), workspaces.displace() if move_workspaces else ()),
+                facts.peak_memory_bytes or 0,
+            )
         # One untimed call, so that the allocator and a warm cache are ready at these addresses.
         call.prepare()
         call()

@@ -12,7 +12,7 @@ import triton.language as tl
 from perfsuite import Work, current_device
 from perfsuite.core.records import Method
 from perfsuite.gpu import cards
-from perfsuite.timing import instruments, rounds
+from perfsuite.timing import instruments, rounds, workspaces
 from perfsuite.timing.request import Request
 
 pytestmark = pytest.mark.requires_gpu
@@ -142,6 +142,44 @@ def test_each_round_has_new_addresses():
     record = record_of(lambda x: (seen.add(x.data_ptr()), x + 1), x)
     assert len(seen) > len(record.rounds)
     assert x.data_ptr() == home
+
+
+@pytest.fixture
+def workspace_places(monkeypatch):
+    """The addresses from which a workspace was displaced, a tuple for each time."""
+    places, displace = [], workspaces.displace
+
+    def watched():
+        fillers = displace()
+        places.append(tuple(filler.data_ptr() for filler in fillers))
+        return fillers
+
+    monkeypatch.setattr(workspaces, "displace", watched)
+    return places
+
+
+def summed_square(x):
+    return (x @ x).sum()  # a large sum zeroes its semaphores, whichever product cuBLAS picks
+
+
+def test_each_round_has_a_new_cublas_workspace(workspace_places):
+    x = torch.randn(2048, 2048, device="cuda")
+    record = record_of(summed_square, x, expect=summed_square(x))
+    assert record.fault is None
+    assert all(workspace_places)
+    assert len(set(workspace_places)) >= len(record.rounds)
+
+
+def test_the_workspace_stays_for_a_graph_or_unmoved_tensors(workspace_places):
+    x = torch.randn(2048, 2048, device="cuda")
+    record_of(summed_square, x, move=False)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        total = summed_square(x)
+    record_of(summed_square, x)
+    assert workspace_places == []
+    graph.replay()
+    torch.testing.assert_close(total, summed_square(x), rtol=1e-3, atol=1)
 
 
 def test_tensors_stay_where_they_are_when_memory_is_short(monkeypatch):

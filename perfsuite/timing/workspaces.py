@@ -1,0 +1,54 @@
+"""Moves cuBLAS's workspace between rounds, as the arguments are moved.
+
+Many of its kernels zero a few bytes there and share them, and where those lie can be worth 3% of
+the time. torch keeps one workspace for the life of a process, so all rounds would share that luck.
+"""
+
+import gc
+
+import torch
+
+from perfsuite.core.records import Facts
+
+# torch's allocator keeps requests of up to 1 MiB apart from the rest.
+_POOLS = ("small_pool", "large_pool")
+
+
+def should_move(facts: Facts) -> bool:
+    """Tell whether the call zeroes some memory, as those kernels do, and moving is safe."""
+    if not any(kernel.name.startswith("Memset ") for kernel in facts.kernels):
+        return False
+    # A CUDA Graph writes to the workspace that it was recorded with, which must then stay.
+    if _graph_exists():
+        gc.collect()
+        return not _graph_exists()
+    return True
+
+
+def displace() -> list[torch.Tensor]:
+    """Free the workspaces, and return tensors that fill their places for as long as they live."""
+    before = _in_use()
+    torch._C._cuda_clearCublasWorkspaces()  # the next product makes its own
+    fillers = []
+    for (count, size), (count_left, size_left) in zip(before, _in_use(), strict=True):
+        if freed := count - count_left:
+            each = (size - size_left) // freed
+            fillers += [torch.empty(each, dtype=torch.uint8, device="cuda") for _ in range(freed)]
+    return fillers
+
+
+def _in_use() -> list[tuple[int, int]]:
+    """Return the number of allocations, and their bytes, in each pool."""
+    stats = torch.cuda.memory_stats()
+    return [
+        (stats[f"allocation.{pool}.current"], stats.get(f"requested_bytes.{pool}.current", 0))
+        for pool in _POOLS
+    ]
+
+
+def _graph_exists() -> bool:
+    kinds = [torch.cuda.CUDAGraph]
+    for kind in kinds:
+        kinds += kind.__subclasses__()
+    # Not isinstance, which would wake any lazy proxy that it met.
+    return any(type(holder) in kinds for holder in gc.get_referrers(*kinds))
