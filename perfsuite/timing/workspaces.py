@@ -19,21 +19,23 @@ def should_move(facts: Facts) -> bool:
     if not any(kernel.name.startswith("Memset ") for kernel in facts.kernels):
         return False
     # A CUDA Graph writes to the workspace that it was recorded with, which must then stay.
-    if _graph_exists():
+    if _graph_may_exist():
         gc.collect()
-        return not _graph_exists()
+        return not _graph_may_exist()
     return True
 
 
 def displace() -> list[torch.Tensor]:
     """Free the workspaces, and return tensors that fill their places for as long as they live."""
     before = _in_use()
-    torch._C._cuda_clearCublasWorkspaces()  # the next product makes its own
+    torch._C._cuda_clearCublasWorkspaces()
     fillers = []
     for (count, size), (count_left, size_left) in zip(before, _in_use(), strict=True):
         if freed := count - count_left:
             each = (size - size_left) // freed
             fillers += [torch.empty(each, dtype=torch.uint8, device="cuda") for _ in range(freed)]
+    if fillers:  # an extension may have kept the handle, which still points at the old place
+        torch.cuda.current_blas_handle()
     return fillers
 
 
@@ -46,9 +48,12 @@ def _in_use() -> list[tuple[int, int]]:
     ]
 
 
-def _graph_exists() -> bool:
+def _graph_may_exist() -> bool:
     kinds = [torch.cuda.CUDAGraph]
     for kind in kinds:
         kinds += kind.__subclasses__()
+    holders = gc.get_referrers(*kinds)
+    # `gc.freeze` hides objects, and would have hidden the class's own along with any graph.
+    frozen = not any(holder is kinds[0].__mro__ for holder in holders)
     # Not isinstance, which would wake any lazy proxy that it met.
-    return any(type(holder) in kinds for holder in gc.get_referrers(*kinds))
+    return frozen or any(type(holder) in kinds for holder in holders)

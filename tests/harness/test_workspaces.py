@@ -1,5 +1,7 @@
 """When cuBLAS's workspace may move. `test_gpu_timers.py` holds that it does."""
 
+import gc
+
 import pytest
 import torch
 
@@ -29,4 +31,18 @@ def test_it_stays_while_a_graph_of_any_subclass_lives(graph_class, depth):
     assert not workspaces.should_move(ZEROING)
     graph.cycle = graph
     del graph
+    assert workspaces.should_move(ZEROING)
+
+
+def test_it_stays_when_frozen_objects_could_hide_a_graph(graph_class):
+    gc.freeze()
+    try:
+        assert not workspaces.should_move(ZEROING)
+    finally:
+        gc.unfreeze()
+    assert workspaces.should_move(ZEROING)
+
+
+def test_torchs_own_class_is_not_taken_for_frozen():
+    gc.collect()
     assert workspaces.should_move(ZEROING)
