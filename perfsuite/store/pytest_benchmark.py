@@ -39,6 +39,7 @@ class _Benchmark(msgspec.Struct):
 
 class _Cpu(msgspec.Struct):
     brand_raw: str = ""
+    model: int | str | None = None
 
 
 class _Machine(msgspec.Struct):
@@ -72,7 +73,8 @@ def to_run(document: Any, path: Path) -> Run:
 
 
 def _case(row: _Benchmark, machine: _Machine) -> Case:
-    cpu = model_key(machine.cpu.brand_raw)
+    # As the host timer names it, so that a test which moves to `perf` can be compared.
+    cpu = model_key(f"{machine.cpu.brand_raw.partition('@')[0]} {machine.cpu.model or ''}")
     module, _, test = row.fullname.partition("::")
     origin = row.extra_info.perfsuite or _Ours(module.removesuffix(".py"), test, None, cpu, "host")
     record = Record(

@@ -155,6 +155,15 @@ def test_one_benchmark_file_a_side_shows_the_ratio_and_concludes_nothing(compare
     assert "about five files a side" in found.text
 
 
+@pytest.mark.parametrize("brand", ["Chip", "Chip(R) CPU @ 2.00GHz"])
+def test_a_benchmark_pairs_with_a_host_timing_of_the_same_cpu(compare, brand):
+    old = benchmarks(100)
+    for file in old:
+        file["machine_info"]["cpu"] = {"brand_raw": brand, "model": 17}
+    new = run(case(200, device="chip-17", method=replace(METHOD, timer="host")))
+    assert compare(old, new).result == (["slower"], 1)
+
+
 def test_copies_of_a_run_are_no_more_evidence(compare):
     found = compare(benchmarks(100), [benchmark(300)] * 5)
     assert found.result == (["inconclusive"], 3)
