@@ -7,7 +7,7 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from perfsuite.core import statistics
+from perfsuite.core import slow_cpu, statistics
 from perfsuite.core.baselines import Baseline, CodeBaseline
 from perfsuite.core.code_verdicts import judge_code
 from perfsuite.core.plain import Plain
@@ -131,7 +131,10 @@ def _judge(
         assert not isinstance(baseline, Baseline)
         return judge_code(record, baseline)
     assert not isinstance(baseline, CodeBaseline)
-    return judge(record, baseline, policy.tolerance)
+    judgement = judge(record, baseline, policy.tolerance)
+    if baseline is None:
+        return judgement
+    return slow_cpu.excused(record, baseline, judgement, asked_for(record, policy.tolerance))
 
 
 def _with_claim(judgement: Judgement, claim: Judgement | None) -> Judgement:

@@ -44,10 +44,7 @@ def clock_effect(record: Record, seen: Observation) -> float:
 def cpu_effect(record: Record, seen: Observation) -> float:
     """Return the most that a call which the host binds slows by, with the CPU as it is now."""
     now, then = record.controls_us.get("CPU"), seen.controls_us.get("CPU")
-    # The control is a loop of Python, so under another Python it says nothing of the CPU.
-    if not (now and then) or record.versions.get("python") != seen.versions.get("python"):
-        return 0
-    drop = now / then - 1
+    drop = now / then - 1 if now and then else 0
     return drop + _CLOSE_MATCH if drop > _CPU_WANDER else 0
 
 

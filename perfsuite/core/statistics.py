@@ -84,3 +84,8 @@ def spread(times: Sequence[float]) -> float:
     """Return the standard deviation of one round, as a fraction of its time."""
     *_, squares = _trimmed(tuple(times), STRAY_ONE_IN)
     return math.sqrt(squares / max(len(times) - 1, 1))
+
+
+def headroom(times: Sequence[float]) -> float:
+    """Return how far the slowest round lies above the estimate, as a fraction of that."""
+    return max(times) / estimate(times).value - 1

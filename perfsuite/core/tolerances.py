@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from perfsuite.core import machine, statistics
-from perfsuite.core.baselines import Baseline, Observation
+from perfsuite.core.baselines import Baseline
 from perfsuite.core.records import Record
 
 _DEFAULTS = {"device": 0.02, "events": 0.05, "host": 0.25}
@@ -15,8 +15,6 @@ WIDEST_FOR_NOISE = 0.4
 _SPREADS = 2.5
 _BLUNT = 1.5
 _BETWEEN_CARDS = 0.05
-# A call need not follow the CPU, so past this many tolerances a slow CPU leaves it in doubt.
-_WIDEST_FOR_CPU = 2
 
 
 def asked_for(record: Record, of_run: float | None) -> float:
@@ -26,23 +24,23 @@ def asked_for(record: Record, of_run: float | None) -> float:
 
 def blunted(tolerance: float, rounds_us: Sequence[float]) -> bool:
     """Tell whether a baseline of these rounds widens the tolerance by so much that it is news."""
-    return for_noise(rounds_us) > _BLUNT * tolerance
+    return _for_slow_rounds(tolerance, rounds_us) > _BLUNT * tolerance
 
 
 def for_noise(rounds_us: Sequence[float]) -> float:
-    """Return the least tolerance that a baseline of these rounds would have."""
+    """Return how far noise may take another process from a baseline of these rounds, either way."""
     return min(statistics.spread(rounds_us) * _SPREADS, WIDEST_FOR_NOISE)
 
 
-def for_slow_cpu(tolerance: float, record: Record, seen: Observation) -> float:
-    """Return the least tolerance that the speed of a shared CPU calls for."""
-    return min(machine.cpu_effect(record, seen), _WIDEST_FOR_CPU * tolerance)
+def _for_slow_rounds(tolerance: float, rounds_us: Sequence[float]) -> float:
+    """A few lucky rounds widen the spread, but are no reason to expect a slower process."""
+    return min(for_noise(rounds_us), statistics.headroom(rounds_us) + tolerance)
 
 
 def widened(tolerance: float, record: Record, baseline: Baseline) -> float:
     """Allow for the baseline's own noise, and for this card's clock or its being unknown."""
     observations = baseline.observations_for(record.card)
-    noise = max(for_noise(seen.rounds_us) for seen in observations)
+    noise = max(_for_slow_rounds(tolerance, seen.rounds_us) for seen in observations)
     if record.card in baseline.cards:
         return max(tolerance + machine.clock_effect(record, observations[0]), tolerance / 2, noise)
     times = [statistics.estimate(seen.rounds_us).value for seen in observations]

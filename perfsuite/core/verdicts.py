@@ -11,7 +11,7 @@ from perfsuite.core.baselines import Baseline
 from perfsuite.core.causes import added_costs, causes
 from perfsuite.core.plain import Microseconds, Plain, Positive
 from perfsuite.core.records import KERNELS_VARY, Record
-from perfsuite.core.tolerances import WIDEST_FOR_NOISE, asked_for, blunted, for_slow_cpu, widened
+from perfsuite.core.tolerances import WIDEST_FOR_NOISE, asked_for, blunted, for_noise, widened
 from perfsuite.core.units import microseconds, percent
 
 Verdict = Literal["same", "faster", "slower", "invalid", "new", "inconclusive"]
@@ -36,7 +36,7 @@ class Judgement(Plain, frozen=True):
     detectable: float | None = None  # the least slowdown that such a run catches 19 times in 20
     unknown_card: bool = False
     noisy: bool = False  # its baseline, or the one that it would make, has a far wider tolerance
-    slow_cpu: bool = False  # the CPU's control widened the tolerance
+    slow_cpu: bool = False  # it passed only because the CPU has slowed as much
     slow_machine: bool = False  # the controls share the slowdown
     other_compiler: str | None = None  # that of the baseline, where it has none for this one
     causes: tuple[str, ...] = ()
@@ -114,10 +114,11 @@ def _compare(record: Record, baseline: Baseline, tolerance: float) -> Judgement:
     observations = baseline.observations_for(record.card)
     unknown_card = record.card not in baseline.cards
     noisy = any(blunted(tolerance, seen.rounds_us) for seen in observations)
-    asked, usual = tolerance, widened(tolerance, record, baseline)
-    tolerance = max(usual, for_slow_cpu(asked, record, observations[0]))
-    # A higher clock or a slow CPU moves the bar for a slowdown, but not for a gain or precision.
-    coarse = max(asked, usual)
+    asked, tolerance = tolerance, widened(tolerance, record, baseline)
+    # A higher clock or lopsided noise lowers the bar for a slowdown, but not for a gain, nor that
+    # for precision.
+    noise = max(for_noise(seen.rounds_us) for seen in observations)
+    coarse = max(asked, tolerance, noise)
     old = [time_us for seen in observations for time_us in seen.rounds_us]
     new = record.times_us
     ratio = statistics.ratio(new, old)
@@ -134,7 +135,6 @@ def _compare(record: Record, baseline: Baseline, tolerance: float) -> Judgement:
         detectable=threshold + _CAUGHT_19_IN_20 * ratio.error if bounded else None,
         unknown_card=unknown_card,
         noisy=noisy,
-        slow_cpu=tolerance > usual,
         causes=changes.listed(),
     )
     times = (
@@ -156,7 +156,7 @@ def _compare(record: Record, baseline: Baseline, tolerance: float) -> Judgement:
         )
 
     if ratio.value > limit and ratio.low > 1:
-        shared = machine.shared_slowdown(record, observations[0], ratio.value, usual)
+        shared = machine.shared_slowdown(record, observations[0], ratio.value, tolerance)
         # New versions that slow the controls too are what users look for, and are no excuse.
         if shared and not (changes.call or changes.versions):
             why = f"it is {percent(ratio.value - 1)} slower, but {shared} too: {times}"
@@ -170,7 +170,8 @@ def _compare(record: Record, baseline: Baseline, tolerance: float) -> Judgement:
         return _inconclusive(compared, f"one round is too few to tell a change from noise: {times}")
     if ratio.value > limit:
         return _inconclusive(compared, f"it looks slower, but noise could explain that: {times}")
-    if ratio.high > limit and ratio.margin > coarse:
+    cleared = ratio.high <= 1 + max(tolerance, noise)
+    if not cleared and ratio.margin > coarse:
         return _inconclusive(
             compared,
             f"its rounds vary by {percent(statistics.spread(new))}, against "
@@ -180,7 +181,7 @@ def _compare(record: Record, baseline: Baseline, tolerance: float) -> Judgement:
         compared,
         reason=f"is unchanged: {times}",
         accepted_by="new" if unknown_card else None,
-        settled=ratio.high <= limit and ratio.value >= gain,
+        settled=cleared and ratio.value >= gain,
     )
 
 

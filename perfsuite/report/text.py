@@ -112,6 +112,14 @@ def skips(mishaps: Iterable[Mishap]) -> Iterator[str]:
         yield f"Skipped {counted(count, 'test')}: {reason}"
 
 
+def slow_cpu_remark(cases: Iterable[Case]) -> Iterator[str]:
+    if count := sum(case.judgement.slow_cpu for case in cases):
+        yield (
+            f"Passed {counted(count, 'case')} that slowed only as much as the CPU has: "
+            "see the rows marked slow CPU."
+        )
+
+
 def _timings(run: Run) -> list[Record]:
     return [case.record for case in run.cases if isinstance(case.record, Record)]
 
@@ -140,6 +148,7 @@ def _advice(run: Run) -> Iterator[str]:
         )
     if noisy := sum(case.judgement.noisy for case in run.cases):
         yield f"Noise widens the tolerance of {counted(noisy, 'case')}: see the rows marked noisy."
+    yield from slow_cpu_remark(run.cases)
     upgrades = Counter(
         (case.record.compiler, case.judgement.other_compiler)
         for case in compared

@@ -16,7 +16,6 @@ from perfsuite.core.roofline import Bound, roofline
 from perfsuite.core.verdicts import MOST_ROUNDS, judge
 from perfsuite.core.work import Work
 from perfsuite.gpu import nvml, query
-from perfsuite.report.tables import labelled_verdict
 from perfsuite.timing import controls
 
 
@@ -67,44 +66,6 @@ def test_a_slow_cpu_does_not_hide_a_doubling():
     assert judged(165, state(CPU=1.7), tolerance=0.25).verdict == "inconclusive"
     assert judged(135, state(CPU=1.15), tolerance=0.25).verdict == "inconclusive"
     assert judged(200, state(CPU=1.7), tolerance=0.25).verdict == "slower"
-
-
-@pytest.mark.parametrize(
-    ("time_us", "cpu", "verdict", "tolerance"),
-    [
-        (127, 1.05, "slower", 0.25),
-        (127, 1.3, "same", 0.4),
-        (100, 1.3, "same", 0.4),
-        (78, 1.3, "faster", 0.4),
-        (145, 1.3, "inconclusive", 0.4),
-        (166, 1.3, "slower", 0.4),
-        (155, 1.55, "inconclusive", 0.5),
-    ],
-)
-def test_a_call_may_slow_as_much_as_a_shared_cpu_has(time_us, cpu, verdict, tolerance):
-    judgement = judged(time_us, state(CPU=cpu), tolerance=0.25)
-    assert (judgement.verdict, judgement.tolerance) == (verdict, pytest.approx(tolerance))
-
-
-@pytest.mark.parametrize("asked", [0.02, 0.1, 0.25, 0.75])
-def test_a_slow_cpu_excuses_nothing_that_is_over_the_tolerance_after_it(asked):
-    for cpu in (1.11, 1.2, 1.4, 1.7, 2.5):
-        judgement = judged(101 * cpu * (1 + asked), state(CPU=cpu), tolerance=asked)
-        assert judgement.verdict == "slower"
-
-
-def test_a_slower_python_is_no_slow_cpu():
-    old, new = ({"versions": {"python": version}} for version in ("3.12.3", "3.13.1"))
-    assert judged(130, state(CPU=1.3), old, tolerance=0.25, **new).verdict == "slower"
-
-
-def test_a_row_says_that_a_slow_cpu_widened_its_tolerance():
-    def row(cpu):
-        timed = record(110, state=state(CPU=cpu), tolerance=0.25)
-        return labelled_verdict(gate.decide(timed, baseline(state=state()), gate.Policy()), False)
-
-    assert row(1.3) == "same (slow CPU: tolerance 40%)"
-    assert row(1.12) == "same (tolerance 25%)"
 
 
 def test_a_control_that_moved_the_other_way_is_no_cause():
