@@ -27,6 +27,8 @@ def should_move(facts: Facts) -> bool:
 
 def displace() -> list[torch.Tensor]:
     """Free the workspaces, and return tensors that fill their places for as long as they live."""
+    if torch.cuda.get_allocator_backend() != "native":  # no other says what was freed
+        return []
     before = _in_use()
     torch._C._cuda_clearCublasWorkspaces()
     fillers = []
