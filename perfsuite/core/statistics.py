@@ -86,6 +86,8 @@ def spread(times: Sequence[float]) -> float:
     return math.sqrt(squares / max(len(times) - 1, 1))
 
 
-def headroom(times: Sequence[float]) -> float:
-    """Return how far the slowest round lies above the estimate, as a fraction of that."""
-    return max(times) / estimate(times).value - 1
+def slow_spread(times: Sequence[float]) -> float:
+    """Return the spread of those rounds alone that are slower than the estimate."""
+    centre = estimate(times).value
+    squares = [math.log(time / centre) ** 2 for time in times if time > centre]
+    return math.sqrt(fmean(squares or [0]))

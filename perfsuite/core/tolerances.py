@@ -34,7 +34,7 @@ def for_noise(rounds_us: Sequence[float]) -> float:
 
 def _for_slow_rounds(tolerance: float, rounds_us: Sequence[float]) -> float:
     """A few lucky rounds widen the spread, but are no reason to expect a slower process."""
-    return min(for_noise(rounds_us), statistics.headroom(rounds_us) + tolerance)
+    return min(for_noise(rounds_us), statistics.slow_spread(rounds_us) * _SPREADS + tolerance)
 
 
 def widened(tolerance: float, record: Record, baseline: Baseline) -> float:

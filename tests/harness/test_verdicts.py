@@ -82,6 +82,13 @@ def test_lucky_rounds_in_a_baseline_excuse_no_slowdown_but_slow_ones_do(stray, t
     assert (judgement.verdict, judgement.noisy) == (verdict, stray > 1)
 
 
+def test_even_noise_keeps_its_whole_allowance():
+    for seed in range(20):
+        old = record(noise=0.03, rounds=40, seed=seed)
+        tolerance = judge(record(), baseline_from(old)).tolerance
+        assert tolerance == pytest.approx(2.5 * statistics.spread(old.times_us))
+
+
 def test_noise_that_could_hide_a_slowdown_is_inconclusive():
     for seed in range(20):
         verdict = judge(record(100, noise=0.1, rounds=25, seed=seed), baseline()).verdict
