@@ -113,7 +113,7 @@ def skips(mishaps: Iterable[Mishap]) -> Iterator[str]:
 
 
 def slow_cpu_remark(cases: Iterable[Case]) -> Iterator[str]:
-    if count := sum(case.judgement.slow_cpu for case in cases):
+    if count := sum(case.judgement.slow_cpu and case.judgement.verdict == "same" for case in cases):
         yield (
             f"Passed {counted(count, 'case')} that slowed only as much as the CPU has: "
             "see the rows marked slow CPU."

@@ -8,7 +8,7 @@ from perfsuite.core import gate
 from perfsuite.core.records import CardState, Facts, Kernel
 from perfsuite.core.roofline import Bound
 from perfsuite.core.runs import Run
-from perfsuite.core.verdicts import judge
+from perfsuite.core.verdicts import Judgement, judge
 from perfsuite.report import text
 from perfsuite.report.tables import labelled_verdict
 
@@ -90,3 +90,10 @@ def test_the_report_says_when_the_allowance_was_needed(time_us, row):
     assert labelled_verdict(case, False) == row
     said = " ".join(line.text for line in text.remarks(Run((case,))))
     assert ("slowed only as much as the CPU" in said) == (time_us == 130)
+
+
+def test_a_missed_speedup_is_not_reported_as_passed():
+    timed, old = decided(130, 1.3).record, baseline(method=HOST, state=state(1))
+    case = gate.decide(timed, old, STRICT, claim=Judgement("slower", "is 1.1× as fast, not 2×"))
+    assert case.outcome == "failed"
+    assert list(text.slow_cpu_remark([case])) == []
