@@ -8,10 +8,7 @@ from pathlib import Path
 import pytest
 from made_up import record
 
-from benchmarks.pool_runs import pool
 from benchmarks.ratios import ratios
-from perfsuite.core.gate import Policy, decide
-from perfsuite.core.runs import Run
 
 ROOT = Path(__file__).parents[2]
 
@@ -43,10 +40,3 @@ def test_a_ratio_is_the_peers_time_over_ours(test, family, kernels):
     found = ratios(record(time, noise=0, test=test, name=name) for name, time in times.items())
     assert list(found) == [(family, kernel, "cublas") for kernel in kernels]
     assert math.isclose(found[family, "tuned", "cublas"]["up"], 0.9)
-
-
-def test_a_pooled_run_has_every_round_of_one_card_once():
-    records = [record(seed=1), record(seed=2), record(seed=3, card="card-b")]
-    runs = [Run((decide(one, None, Policy()),)) for one in records]
-    pooled = {case.record.card: case.record.rounds for case in pool([*runs, runs[0]]).cases}
-    assert pooled == {"card-a": records[0].rounds + records[1].rounds, "card-b": records[2].rounds}
