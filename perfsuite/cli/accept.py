@@ -16,6 +16,7 @@ from perfsuite.report.updates import acceptance_text
 from perfsuite.store.baselines import BaselineFolder
 from perfsuite.store.places import why_unfit
 from perfsuite.store.runs import read_own_run
+from perfsuite.store.writing import is_write_failure
 
 
 @click.command()
@@ -63,8 +64,8 @@ def accept(
 
 def _flaw(run: Run) -> str | None:
     """Find what no sound run holds. The file may come from anywhere, and its names become paths."""
-    if run.errors:
-        return f"that run had an error ({run.errors[0].removesuffix('.')})"
+    if errors := [error for error in run.errors if not is_write_failure(error)]:
+        return f"that run had an error ({errors[0].removesuffix('.')})"
     seen = set()
     for case in run.cases:
         record = case.record

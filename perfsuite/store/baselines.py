@@ -8,7 +8,6 @@ from typing import Any
 import filelock
 
 from perfsuite.core.baselines import Baseline, CodeBaseline, baseline_from, with_card, with_compiler
-from perfsuite.core.errors import FileError
 from perfsuite.core.gate import Case
 from perfsuite.core.plain import Plain
 from perfsuite.core.records import CodeRecord
@@ -16,7 +15,7 @@ from perfsuite.store.documents import Format, convert
 from perfsuite.store.folders import json_files
 from perfsuite.store.parsing import read_json, unreadable
 from perfsuite.store.places import Place, is_target, module_of, out_of_place
-from perfsuite.store.writing import remove_drafts, replace_files
+from perfsuite.store.writing import remove_drafts, replace_files, write_failure
 
 _TIMINGS = Format("perfsuite-baselines", 1)
 _CODE = Format("perfsuite-code-baselines", 1)
@@ -102,8 +101,8 @@ class BaselineFolder:
                     remove_drafts(folder)
                 self._write({key: after[key] for key in paths if after[key] != before[key]})
         except OSError as error:
-            cause = str(error.strerror or "another update holds its lock").lower()
-            raise FileError(f"Cannot write baselines in {self.root}: {cause}.") from None
+            cause = error.strerror or "another update holds its lock"
+            raise write_failure(f"baselines in {self.root}", cause) from None
 
     def _write(self, files: Mapping[tuple[str, str], Mapping[str, Entry]]) -> None:
         replace_files(

@@ -1,7 +1,9 @@
 """`perfsuite accept`."""
 
 import json
+import pkgutil
 import shutil
+from unittest import mock
 
 import pytest
 from click.testing import CliRunner
@@ -46,6 +48,23 @@ def test_it_records_what_the_update_would_have(simulated, accept):
     result = accept()
     assert (result.exit_code, simulated.baselines()) == (0, updated)
     assert "1 case: 1 recorded, 0 refused" in result.output
+
+
+@pytest.mark.parametrize("step", ["writing._write_draft", "baselines.remove_drafts"])
+def test_it_finishes_an_update_that_could_not_write_its_baselines(simulated, accept, step):
+    def fill_the_disk(path, *arguments):
+        if "baselines" in path.parts:
+            raise OSError(28, "No space left on device")
+        write(path, *arguments)
+
+    write = pkgutil.resolve_name(f"perfsuite.store.{step}")
+    simulated.write('def test_it(perf): perf.measure(time.sleep, 0.002, timer="host")')
+    with mock.patch(f"perfsuite.store.{step}", fill_the_disk):
+        simulated.run("--perf-update=all").stdout.fnmatch_lines(["*no space left*"])
+    assert not simulated.baselines()
+    assert accept().exit_code == 0
+    simulated.run()
+    assert simulated.verdicts == {"test_it": "same"}
 
 
 def test_a_second_time_changes_nothing(scratch, accept):
@@ -127,6 +146,8 @@ def test_an_absolute_module_is_refused(scratch, accept):
 
 def test_a_run_with_errors_and_a_benchmark_file_are_refused(scratch, accept):
     assert "(Cannot collect it)" in accept(case(), errors=("Cannot collect it.",)).output
+    errors = ("Cannot write baselines in b: permission denied.", "Cannot collect it.")
+    assert "(Cannot collect it)" in accept(case(), errors=errors).output
     scratch.run_file.write_text(json.dumps({"machine_info": {}, "benchmarks": []}))
     result = accept()
     assert (result.exit_code, "pytest-benchmark's" in result.output) == (2, True)
