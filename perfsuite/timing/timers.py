@@ -23,6 +23,7 @@ _FIRST_HEAT_S, _HEAT_S, _TRACED_HEAT_S = 1.0, 0.2, 0.02
 _HEAT_QUEUE_S = 0.02
 _LONGEST_HOLD_S = 0.05
 _HOST_SAMPLE_S = 0.004
+_BRIEF_GPU_S = 0.005  # a round of such calls ends before the power cap reacts
 _MOST_PREPARED_REPEATS = 10  # preparing may take far longer than the call
 
 
@@ -130,6 +131,22 @@ class EventsTimer(Timer):
 
 class HostTimer(Timer):
     """The wall clock, until the call has returned and the GPU has finished."""
+
+    def __init__(
+        self, call: Call, method: Method, pace: Pace, evict: instruments.CacheEvictor | None
+    ) -> None:
+        super().__init__(call, method, pace, evict)
+        # Launches that follow a pause cost more, by as much as the CPU's other users cooled its
+        # caches meanwhile. So brief calls follow one another, and the card rests after the round.
+        self._round_rest_s = 0.0
+        if pace.gpu_s < _BRIEF_GPU_S:
+            self._rest_s, self._round_rest_s = 0, self._count * self._rest_s
+
+    def take_round(self) -> Samples:
+        samples = super().take_round()
+        if self._round_rest_s:
+            time.sleep(self._round_rest_s)
+        return samples
 
     def _sample(self) -> Samples:
         # A shared CPU changes speed from one moment to the next, so a round must span a while.
