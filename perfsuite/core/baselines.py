@@ -1,5 +1,6 @@
 """What a case is compared with."""
 
+from statistics import median
 from typing import Annotated, Any
 
 import msgspec
@@ -32,6 +33,16 @@ class Baseline(Plain, frozen=True):
         if card in self.cards:
             return [self.cards[card]]
         return [self.cards[other] for other in sorted(self.cards)]
+
+    def machine_for(self, card: str) -> Observation:
+        """Return the first of those, with each control at its median over all that read it."""
+        first, *others = observations = self.observations_for(card)
+        if not others:
+            return first
+        readings = [seen.controls_us for seen in observations]
+        names = sorted({name for one in readings for name in one})
+        controls_us = {name: median(one[name] for one in readings if name in one) for name in names}
+        return msgspec.structs.replace(first, controls_us=controls_us)
 
 
 class CodeBaseline(Plain, frozen=True):

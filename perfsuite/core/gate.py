@@ -7,7 +7,7 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from perfsuite.core import slow_cpu, statistics
+from perfsuite.core import slow_host, statistics
 from perfsuite.core.baselines import Baseline, CodeBaseline
 from perfsuite.core.code_verdicts import judge_code
 from perfsuite.core.plain import Plain
@@ -134,7 +134,7 @@ def _judge(
     judgement = judge(record, baseline, policy.tolerance)
     if baseline is None:
         return judgement
-    return slow_cpu.excused(record, baseline, judgement, asked_for(record, policy.tolerance))
+    return slow_host.excused(record, baseline, judgement, asked_for(record, policy.tolerance))
 
 
 def _with_claim(judgement: Judgement, claim: Judgement | None) -> Judgement:

@@ -1,5 +1,6 @@
 """Tells a slow machine from slow code, by the clock and the controls read beside each round."""
 
+import math
 from typing import NamedTuple
 
 from perfsuite.core.baselines import Observation
@@ -12,10 +13,11 @@ _CLOCK_WANDER = 0.03
 # Arithmetic follows the clock and HBM does not, so a kernel lies somewhere between. Each side errs
 # towards passing: a lower clock excuses more than a higher one demands.
 _FOLLOWS_DROP, _FOLLOWS_RISE = 0.7, 0.3
-_CPU_WANDER = 0.1
+_HOST_WANDER = 0.1
+_OF_THE_CARD = ("compute", "memory")  # the other controls are of the CPU and the host link
 # A shared CPU's speed swings by up to this much. A control must match a larger slowdown closely,
 # or with the host's wide tolerance a swing could excuse a real doubling.
-_WIDEST_SWING, _CLOSE_MATCH = 1.75, 0.1
+_WIDEST_SWING, CLOSE_MATCH = 1.75, 0.1
 
 
 class Shift(NamedTuple):
@@ -41,11 +43,11 @@ def clock_effect(record: Record, seen: Observation) -> float:
     return 0 if off_chip or record.method.timer == "host" else drop * _FOLLOWS_RISE
 
 
-def cpu_effect(record: Record, seen: Observation) -> float:
-    """Return the most that a call which the host binds slows by, with the CPU as it is now."""
-    now, then = record.controls_us.get("CPU"), seen.controls_us.get("CPU")
-    drop = now / then - 1 if now and then else 0
-    return drop + _CLOSE_MATCH if drop > _CPU_WANDER else 0
+def host_slowdown(record: Record, seen: Observation) -> Shift | None:
+    """Return the control of the CPU or the host link that has slowed most, if one clearly has."""
+    slowed = (one for one in shifts(record, seen, math.inf) if one.control not in _OF_THE_CARD)
+    slowest = max(slowed, key=lambda shift: shift.ratio, default=None)
+    return slowest if slowest and slowest.ratio > 1 + _HOST_WANDER else None
 
 
 def shifts(record: Record, seen: Observation, ratio: float) -> list[Shift]:
@@ -56,7 +58,7 @@ def shifts(record: Record, seen: Observation, ratio: float) -> list[Shift]:
         shift
         for shift in found
         if (shift.ratio > 1) == (ratio > 1)
-        and abs(shift.ratio - 1) > (_CPU_WANDER if shift.control == "CPU" else _CLOCK_WANDER)
+        and abs(shift.ratio - 1) > (_HOST_WANDER if shift.control == "CPU" else _CLOCK_WANDER)
     ]
 
 
@@ -65,5 +67,5 @@ def shared_slowdown(
 ) -> Shift | None:
     """Return a control that has slowed by enough to account for this case's `ratio`."""
     slowest = max(shifts(record, seen, ratio), key=lambda shift: shift.ratio, default=None)
-    slack = tolerance if ratio <= _WIDEST_SWING else min(tolerance, _CLOSE_MATCH)
+    slack = tolerance if ratio <= _WIDEST_SWING else min(tolerance, CLOSE_MATCH)
     return slowest if slowest and ratio / slowest.ratio <= 1 + slack else None

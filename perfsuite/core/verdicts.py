@@ -37,6 +37,7 @@ class Judgement(Plain, frozen=True):
     unknown_card: bool = False
     noisy: bool = False  # its baseline, or the one that it would make, has a far wider tolerance
     slow_cpu: bool = False  # its slowdown is excused, since the CPU has slowed as much
+    slow_link: bool = False  # the same, by the host link
     slow_machine: bool = False  # the controls share the slowdown
     other_compiler: str | None = None  # that of the baseline, where it has none for this one
     causes: tuple[str, ...] = ()
@@ -156,7 +157,8 @@ def _compare(record: Record, baseline: Baseline, tolerance: float) -> Judgement:
         )
 
     if ratio.value > limit and ratio.low > 1:
-        shared = machine.shared_slowdown(record, observations[0], ratio.value, tolerance)
+        then = baseline.machine_for(record.card)
+        shared = machine.shared_slowdown(record, then, ratio.value, tolerance)
         # New versions that slow the controls too are what users look for, and are no excuse.
         if shared and not (changes.call or changes.versions):
             why = f"it is {percent(ratio.value - 1)} slower, but {shared} too: {times}"

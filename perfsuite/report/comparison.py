@@ -13,7 +13,7 @@ from perfsuite.core.units import counted, first_few
 from perfsuite.report.lines import Line, joined, printable
 from perfsuite.report.rows import as_json, mishap_row, row_for
 from perfsuite.report.tables import aligned, change, tables
-from perfsuite.report.text import finding, on_several_devices, skips, slow_cpu_remark, tally
+from perfsuite.report.text import finding, on_several_devices, skips, slow_host_remarks, tally
 
 _MOST_LISTED = 10
 
@@ -175,7 +175,7 @@ def _warnings(found: Comparison) -> Iterator[str]:
         yield f"On {device}, each side has cases of its own, so a rename could hide a slowdown."
     if widened := sum(case.judgement.unknown_card for case in found.cases.values()):
         yield f"OLD lacks NEW's card for {counted(widened, 'case')}, so the tolerance is wider."
-    yield from slow_cpu_remark(found.cases.values())
+    yield from slow_host_remarks(found.cases.values())
     if found.one_round:
         yield (
             f"Little can be concluded from {counted(len(found.one_round), 'case')} with one round "

@@ -69,6 +69,8 @@ def labels(case: Case, mark_unchecked: bool) -> list[str]:
         tolerance = case.judgement.tolerance
         if case.judgement.slow_cpu and tolerance:
             found.append(f"slow CPU: tolerance {percent(tolerance)}")
+        elif case.judgement.slow_link and tolerance:
+            found.append(f"slow link: tolerance {percent(tolerance)}")
         elif case.judgement.noisy:
             found.append(f"noisy: tolerance {percent(tolerance)}" if tolerance else "noisy")
         elif record.tolerance:

@@ -112,12 +112,17 @@ def skips(mishaps: Iterable[Mishap]) -> Iterator[str]:
         yield f"Skipped {counted(count, 'test')}: {reason}"
 
 
-def slow_cpu_remark(cases: Iterable[Case]) -> Iterator[str]:
-    if count := sum(case.judgement.slow_cpu and case.judgement.verdict == "same" for case in cases):
-        yield (
-            f"Passed {counted(count, 'case')} that slowed only as much as the CPU has: "
-            "see the rows marked slow CPU."
-        )
+def slow_host_remarks(cases: Iterable[Case]) -> Iterator[str]:
+    passed = [case.judgement for case in cases if case.judgement.verdict == "same"]
+    for part, mark, count in (
+        ("CPU", "slow CPU", sum(one.slow_cpu for one in passed)),
+        ("host link", "slow link", sum(one.slow_link for one in passed)),
+    ):
+        if count:
+            yield (
+                f"Passed {counted(count, 'case')} that slowed only as much as the {part} has: "
+                f"see the rows marked {mark}."
+            )
 
 
 def _timings(run: Run) -> list[Record]:
@@ -148,7 +153,7 @@ def _advice(run: Run) -> Iterator[str]:
         )
     if noisy := sum(case.judgement.noisy for case in run.cases):
         yield f"Noise widens the tolerance of {counted(noisy, 'case')}: see the rows marked noisy."
-    yield from slow_cpu_remark(run.cases)
+    yield from slow_host_remarks(run.cases)
     upgrades = Counter(
         (case.record.compiler, case.judgement.other_compiler)
         for case in compared

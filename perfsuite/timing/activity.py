@@ -20,11 +20,25 @@ _GPU_CATEGORIES = ("kernel", "gpu_memcpy", "gpu_memset")
 _API_CATEGORIES = ("cuda_runtime", "cuda_driver")
 _KERNEL_LAUNCH = re.compile(r"Launch(Cooperative)?Kernel|GraphLaunch")
 _SYNC = re.compile(r"(Stream|Device|Event|Ctx)Synchronize|^cudaMemcpy(_ptds)?$")
+_HOST_COPY = re.compile(r"Memcpy (HtoD|DtoH) ")
+_BULK_BYTES = 2**20  # a smaller copy's time says little of the link's bandwidth
 _LONGEST_NAME = 80
 
 
 class IncompleteTraceError(Exception):
     """The records cannot be trusted to hold all of the call's time."""
+
+
+class Route(NamedTuple):
+    """One way for data to cross the host link."""
+
+    upload: bool
+    pinned: bool
+
+    @property
+    def control(self) -> str:
+        memory = "pinned" if self.pinned else "pageable"
+        return f"{memory} {'upload' if self.upload else 'download'}"
 
 
 class CallActivity(NamedTuple):
@@ -34,6 +48,8 @@ class CallActivity(NamedTuple):
     syncs: int
     kernels: tuple[Kernel, ...]
     elsewhere: bool  # all of it ran on another GPU than the markers
+    routes: tuple[Route, ...]  # of its bulk copies to and from the host
+    link_us: float  # the time that those took, overlaps counted once
 
 
 def split_calls(events: Iterable[Event], marker: str, calls: int) -> list[CallActivity]:
@@ -88,6 +104,8 @@ def _summarise(events: Sequence[Event], device: int | None) -> CallActivity:
         raise IncompleteTraceError("the profiler lost records")
     origin = min((event["ts"] for event in on_gpu), default=0)
     intervals = [(event["ts"] - origin, event["dur"]) for event in on_gpu]
+    copies = [event for event in on_gpu if _is_bulk_host_copy(event)]
+    routes = {Route("HtoD" in event["name"], "Pageable" not in event["name"]) for event in copies}
     return CallActivity(
         busy_us=busy_time(intervals),
         span_us=max((start + duration for start, duration in intervals), default=0),
@@ -95,7 +113,13 @@ def _summarise(events: Sequence[Event], device: int | None) -> CallActivity:
         syncs=sum(bool(_SYNC.search(event["name"])) for event in api_calls),
         kernels=_kernels(on_gpu),
         elsewhere=bool(on_gpu) and all(event["args"].get("device") != device for event in on_gpu),
+        routes=tuple(sorted(routes)),
+        link_us=busy_time((event["ts"] - origin, event["dur"]) for event in copies),
     )
+
+
+def _is_bulk_host_copy(event: Event) -> bool:
+    return bool(_HOST_COPY.match(event["name"])) and event["args"].get("bytes", 0) >= _BULK_BYTES
 
 
 def _kernels(on_gpu: Sequence[Event]) -> tuple[Kernel, ...]:

@@ -11,6 +11,7 @@ from perfsuite.core.records import CardState
 from perfsuite.gpu import nvml
 from perfsuite.gpu.query import current_uuid
 from perfsuite.timing import instruments
+from perfsuite.timing.host_link import LinkControls
 
 # Changing any of these amounts would make every recorded control look shifted.
 _COMPUTE_STEPS = 12_000
@@ -20,12 +21,14 @@ _CPU_STEPS, _CPU_SAMPLES = 5_000, 5
 _MOST_TIME_LOST = 0.2  # a desktop's compositor takes less than this
 
 
-def read_state(evict: instruments.CacheEvictor | None, *, on_host: bool) -> CardState:
+def read_state(
+    evict: instruments.CacheEvictor | None, *, on_host: bool, link: LinkControls | None = None
+) -> CardState:
     """Read the card, if there is an evictor on one, and the CPU, if the timer is the host's."""
+    of_link = link.times_us() if link else {}  # first, since its load changes from moment to moment
     state = _card_state(evict) if evict else CardState()
-    if on_host:
-        return replace(state, controls_us=state.controls_us | {"CPU": _cpu_control_us()})
-    return state
+    of_cpu = {"CPU": _cpu_control_us()} if on_host else {}
+    return replace(state, controls_us=state.controls_us | of_link | of_cpu)
 
 
 def state_from(uuid: str, cycles: int, elapsed_ns: int, lost_ns: int) -> CardState:

@@ -64,8 +64,8 @@ class CacheEvictor:
 
     def __init__(self) -> None:
         size = _SCRATCH_CACHES * current_device().l2_bytes
-        self._scratch = torch.zeros(size, dtype=torch.uint8, device="cuda")
+        self.scratch = torch.zeros(size, dtype=torch.uint8, device="cuda")
         release_kept_lines()  # an earlier case's would shrink the cache for this one
 
     def __call__(self) -> None:
-        read(self._scratch)
+        read(self.scratch)

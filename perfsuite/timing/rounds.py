@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from perfsuite.core import roofline
 from perfsuite.core.devices import NO_GPU, Device, model_key
-from perfsuite.core.records import CardState, Facts, Method, Record, Round
+from perfsuite.core.records import CardState, Method, Record, Round
 from perfsuite.core.units import microseconds
 from perfsuite.core.verdicts import MOST_ROUNDS, ROUNDS_A_LOOK
 from perfsuite.gpu import inputs, query
@@ -19,9 +19,10 @@ from perfsuite.timing import controls, environment, instruments, workspaces
 from perfsuite.timing.activity import IncompleteTraceError
 from perfsuite.timing.call import Call
 from perfsuite.timing.check import TF32_RTOL
+from perfsuite.timing.host_link import LinkControls
 from perfsuite.timing.request import Request
 from perfsuite.timing.survey import Survey, retrying, survey_gpu, survey_host
-from perfsuite.timing.timers import TIMERS, Pace, Samples
+from perfsuite.timing.timers import TIMERS, Samples
 
 _RETRIES_WHEN_DISTURBED = 5
 _RESOLUTION_US = 0.001
@@ -114,11 +115,11 @@ def _time(
     if record.method.timer == "device":
         try:
             if problem is None:
-                return _add_rounds(call, record, survey.pace, more, batch)
+                return _add_rounds(call, record, survey, more, batch)
         except IncompleteTraceError as error:
             problem = str(error)
         record = replace(record, method=replace(record.method, timer="events"), fallback=problem)
-    record = _add_rounds(call, record, survey.pace, more, batch)
+    record = _add_rounds(call, record, survey, more, batch)
     busy_us = survey.activity.busy_us if survey.activity else 0
     if record.method.timer == "events" and record.time_us and record.time_us < busy_us / 2:
         unseen = (
@@ -130,17 +131,19 @@ def _time(
 
 
 def _add_rounds(
-    call: Call, record: Record, pace: Pace, more: Callable[[Record], bool], batch: int
+    call: Call, record: Record, survey: Survey, more: Callable[[Record], bool], batch: int
 ) -> Record:
-    rounds = _rounds(call, record.method, pace, record.facts)
+    rounds = _rounds(call, record.method, survey)
     while len(record.rounds) < MOST_ROUNDS and (not record.rounds or more(record)):
         taken = (next(rounds) for _ in range(batch))
         record = replace(record, rounds=(*record.rounds, *taken))
     return record
 
 
-def _rounds(call: Call, method: Method, pace: Pace, facts: Facts) -> Iterator[Round]:
+def _rounds(call: Call, method: Method, survey: Survey) -> Iterator[Round]:
+    pace, facts = survey.pace, survey.facts
     evict = instruments.CacheEvictor() if pace.gpu_s else None
+    link = LinkControls(survey.routes_that_matter(method.timer), evict.scratch) if evict else None
     timer = TIMERS[method.timer](call, method, pace, evict)
     retries = _RETRIES_WHEN_DISTURBED
     move_workspaces = method.move and workspaces.should_move(facts)
@@ -156,7 +159,7 @@ def _rounds(call: Call, method: Method, pace: Pace, facts: Facts) -> Iterator[Ro
         call()
         with _collector_paused():
             samples = retrying(timer.take_round)
-        state = controls.read_state(evict, on_host=method.timer == "host")
+        state = controls.read_state(evict, on_host=method.timer == "host", link=link)
         if state.disturbance and retries:
             retries -= 1
         else:

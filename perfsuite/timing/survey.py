@@ -7,9 +7,9 @@ from typing import NamedTuple, TypeVar
 import torch
 from msgspec.structs import replace
 
-from perfsuite.core.records import Facts, Kernel
+from perfsuite.core.records import Facts, Kernel, TimerName
 from perfsuite.timing import instruments, profiler
-from perfsuite.timing.activity import CallActivity, IncompleteTraceError, short_name
+from perfsuite.timing.activity import CallActivity, IncompleteTraceError, Route, short_name
 from perfsuite.timing.call import Call
 from perfsuite.timing.launched import Launched, code_launched_by
 from perfsuite.timing.timers import Pace
@@ -17,6 +17,7 @@ from perfsuite.timing.timers import Pace
 _T = TypeVar("_T")
 _TRACE_TRIES = 3
 _CALLS = 2
+_LEAST_LINK_SHARE = 1 / 3
 
 
 class Survey(NamedTuple):
@@ -24,6 +25,13 @@ class Survey(NamedTuple):
     facts: Facts = Facts()
     activity: CallActivity | None = None
     trace_problem: str | None = None
+
+    def routes_that_matter(self, timer: TimerName) -> tuple[Route, ...]:
+        """A slow host link must be no excuse for a call that spends little of its time there."""
+        timed_us = (max(self.pace) if timer == "host" else self.pace.gpu_s) * 1e6
+        if self.activity and self.activity.link_us >= _LEAST_LINK_SHARE * timed_us:
+            return self.activity.routes
+        return ()
 
 
 def retrying(traced: Callable[[], _T]) -> _T:

@@ -25,6 +25,12 @@ class Trace:
             times = {"ts": EPOCH_US + start, "dur": duration}
             self.events.append({"cat": "kernel", "name": name, "args": args} | times)
 
+    def copy(self, name, start, duration, size):
+        self.api("cudaMemcpyAsync")
+        args = {"correlation": self.number, "device": 0, "bytes": size}
+        times = {"ts": EPOCH_US + start, "dur": duration}
+        self.events.append({"cat": "gpu_memcpy", "name": f"Memcpy {name}", "args": args} | times)
+
     def mark(self):
         self.launch(("mark", 0, 1), api="cuLaunchKernel")
 
@@ -49,6 +55,29 @@ def test_a_call_is_what_lies_between_its_markers():
     for call in calls:
         assert (call.busy_us, call.span_us, call.launches, call.syncs) == (20, 105, 3, 1)
         assert {one.name: one.count for one in call.kernels} == {"a": 1, "side": 1, "b": 2}
+
+
+@pytest.mark.parametrize(
+    ("name", "size", "controls"),
+    [
+        ("HtoD (Pinned -> Device)", 2**20, ["pinned upload"]),
+        ("HtoD (Pageable -> Device)", 2**25, ["pageable upload"]),
+        ("DtoH (Device -> Pinned)", 2**25, ["pinned download"]),
+        ("DtoH (Device -> Pageable)", 2**25, ["pageable download"]),
+        ("DtoH (Device -> Pinned)", 4, []),
+        ("DtoD (Device -> Device)", 2**25, []),
+    ],
+)
+def test_bulk_copies_over_the_host_link_name_their_controls(name, size, controls):
+    trace = Trace()
+    trace.mark()
+    trace.copy(name, 0, 100, size)
+    trace.copy(name, 50, 100, size)
+    trace.launch(("a", 200, 10))
+    trace.mark()
+    (call,) = split_calls(trace.events, "mark", 1)
+    assert [route.control for route in call.routes] == controls
+    assert call.link_us == (150 if controls else 0)
 
 
 def test_no_lost_record_shortens_a_time():

@@ -96,4 +96,4 @@ def test_a_missed_speedup_is_not_reported_as_passed():
     timed, old = decided(130, 1.3).record, baseline(method=HOST, state=state(1))
     case = gate.decide(timed, old, STRICT, claim=Judgement("slower", "is 1.1× as fast, not 2×"))
     assert case.outcome == "failed"
-    assert list(text.slow_cpu_remark([case])) == []
+    assert list(text.slow_host_remarks([case])) == []

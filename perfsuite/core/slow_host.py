@@ -1,4 +1,4 @@
-"""Lets a host-timed call slow as much as a shared CPU has, which drifts for minutes at a time."""
+"""Lets a call slow as much as a shared CPU or host link has. They drift for minutes at a time."""
 
 from msgspec.structs import replace
 
@@ -8,29 +8,34 @@ from perfsuite.core.records import Record
 from perfsuite.core.units import percent
 from perfsuite.core.verdicts import Judgement
 
-# A call need not follow the CPU, so past this many tolerances a slow CPU leaves it in doubt.
+# A call need not follow its control, so past this many tolerances a slow host leaves it in doubt.
 _MOST_TOLERANCES = 2
 
 
 def excused(record: Record, baseline: Baseline, judgement: Judgement, asked: float) -> Judgement:
-    """Clear a slowdown that was put down to the machine, if the CPU alone accounts for it.
+    """Clear a slowdown that was put down to the machine, if the host alone accounts for it.
 
     So no `slower` is ever cleared, nor a case whose kernels or versions have changed.
     """
     if not (judgement.slow_machine and judgement.ratio and judgement.interval):
         return judgement
-    seen = baseline.observations_for(record.card)[0]
-    allowed = min(machine.cpu_effect(record, seen), _MOST_TOLERANCES * asked)
+    shift = machine.host_slowdown(record, baseline.machine_for(record.card))
+    if shift is None:
+        return judgement
+    allowed = min(shift.ratio - 1 + machine.CLOSE_MATCH, _MOST_TOLERANCES * asked)
     under_its_share = (record.roofline_share or 1) < (record.min_share or 0)
     if judgement.ratio > 1 + allowed or record.disturbance or under_its_share:
         return judgement
+    on_cpu = shift.control == "CPU"
+    part = "the CPU" if on_cpu else "the host link"
     return replace(
         judgement,
         verdict="same",
-        reason=f"is unchanged: it is {percent(judgement.ratio - 1)} slower, but so is the CPU",
+        reason=f"is unchanged: it is {percent(judgement.ratio - 1)} slower, but so is {part}",
         tolerance=allowed,
         detectable=(judgement.detectable or 0) + allowed - (judgement.tolerance or 0),
-        slow_cpu=True,
+        slow_cpu=on_cpu,
+        slow_link=not on_cpu,
         slow_machine=False,
         settled=judgement.interval[1] <= 1 + allowed,
     )

@@ -1,0 +1,39 @@
+"""The host link's controls, beside real copies."""
+
+import pytest
+import torch
+
+from perfsuite.core.records import Method
+from perfsuite.timing import instruments, rounds
+from perfsuite.timing.request import Request
+
+pytestmark = pytest.mark.requires_gpu
+
+OF_THE_CARD = {"compute", "memory"}
+
+
+def record_of(fn):
+    request = Request("m", "t", fn, Method("device", "cold", False, False), ())
+    return rounds.measure(request, lambda record: False)[0]
+
+
+def ends(size, memory="pinned"):
+    on_card = torch.zeros(size, dtype=torch.uint8, device="cuda")
+    return torch.zeros_like(on_card, device="cpu", pin_memory=memory == "pinned"), on_card
+
+
+@pytest.mark.parametrize("memory", ["pinned", "pageable"])
+@pytest.mark.parametrize("direction", ["upload", "download"])
+def test_a_copy_has_the_control_of_its_own_route(memory, direction):
+    source, target = ends(2**25, memory)[:: 1 if direction == "upload" else -1]
+    record = record_of(lambda: target.copy_(source, non_blocking=True))
+    name = f"{memory} {direction}"
+    assert set(record.controls_us) == OF_THE_CARD | {name}
+    assert 1 / 3 < record.controls_us[name] / record.time_us < 3
+
+
+@pytest.mark.parametrize(("size", "spin_us"), [(4, 0), (2**20, 5000)])
+def test_a_small_or_minor_copy_has_none(size, spin_us):
+    source, target = ends(size)
+    record = record_of(lambda: (target.copy_(source, non_blocking=True), instruments.spin(spin_us)))
+    assert set(record.controls_us) == OF_THE_CARD

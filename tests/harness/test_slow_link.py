@@ -1,0 +1,80 @@
+"""A call that copies over a host link which others are loading. The times are made up."""
+
+import pytest
+from made_up import baseline, record
+
+from perfsuite.core import gate
+from perfsuite.core.baselines import with_card
+from perfsuite.core.records import CardState
+from perfsuite.core.runs import Run
+from perfsuite.report import text
+from perfsuite.report.tables import labelled_verdict
+from perfsuite.store.runs import read_run, write_run
+from perfsuite.timing.activity import CallActivity, Route
+from perfsuite.timing.survey import Survey
+from perfsuite.timing.timers import Pace
+
+STRICT = gate.Policy(strict=True)
+
+
+def state(link, memory=1):
+    return CardState(controls_us={"memory": 280 * memory, "pinned download": 650 * link})
+
+
+def decided(time_us, now, old=None, tolerance=0.25, **fields):
+    timed = record(time_us, state=now, tolerance=tolerance, **fields)
+    return gate.decide(timed, old or baseline(state=state(1)), STRICT)
+
+
+@pytest.mark.parametrize(
+    ("time_us", "now", "tolerance", "verdict"),
+    [
+        (135, state(1), 0.25, "slower"),
+        (135, state(1.35), 0.25, "same"),
+        (135, state(1.15), 0.25, "inconclusive"),
+        (160, state(1.6), 0.25, "inconclusive"),
+        (200, state(1.35), 0.25, "slower"),
+        (135, state(1, memory=1.35), 0.25, "inconclusive"),
+        (106, state(1.06), 0.02, "inconclusive"),
+        (120, state(1.2), 0.02, "inconclusive"),
+    ],
+)
+def test_a_copy_may_slow_as_much_as_the_link_has(time_us, now, tolerance, verdict):
+    assert decided(time_us, now, tolerance=tolerance).judgement.verdict == verdict
+
+
+def test_a_driver_that_slows_the_link_is_a_finding():
+    old = baseline(state=state(1), versions={"driver": "580"})
+    judgement = decided(135, state(1.35), old, versions={"driver": "590"}).judgement
+    assert judgement.verdict == "slower"
+    assert "the pinned download control is 35% slower" in judgement.causes
+
+
+def test_a_baseline_without_the_control_excuses_nothing():
+    assert decided(135, state(1.35), baseline()).judgement.verdict == "slower"
+
+
+@pytest.mark.parametrize("cards", ["xy", "yx"])
+def test_an_unknown_card_goes_by_whichever_card_read_the_control(cards):
+    old = with_card(baseline(card=cards[0]), baseline(card=cards[1], state=state(1)))
+    assert decided(140, state(1.4), old).judgement.slow_link
+    assert decided(140, state(1), old).judgement.verdict == "slower"
+
+
+def test_a_saved_run_says_that_the_allowance_was_needed(tmp_path):
+    write_run(tmp_path / "run.json", Run((decided(135, state(1.35)),)))
+    run = read_run(tmp_path / "run.json")
+    assert labelled_verdict(run.cases[0], False) == "same (slow link: tolerance 45%)"
+    said = " ".join(line.text for line in text.remarks(run))
+    assert "slowed only as much as the host link" in said
+    assert "CPU" not in said
+
+
+@pytest.mark.parametrize(
+    ("link_us", "timer", "matters"),
+    [(400, "device", True), (300, "device", False), (400, "host", False), (900, "host", True)],
+)
+def test_the_link_is_no_excuse_for_a_call_that_spends_little_there(link_us, timer, matters):
+    activity = CallActivity(1000, 1000, 2, 0, (), False, (Route(True, True),), link_us)
+    survey = Survey(Pace(host_s=0.002, gpu_s=0.001), activity=activity)
+    assert bool(survey.routes_that_matter(timer)) == matters
