@@ -34,12 +34,16 @@ class Baseline(Plain, frozen=True):
             return [self.cards[card]]
         return [self.cards[other] for other in sorted(self.cards)]
 
-    def machine_for(self, card: str) -> Observation:
-        """Return the first of those, with each control at its median over all that read it."""
-        first, *others = observations = self.observations_for(card)
-        if not others:
-            return first
-        readings = [seen.controls_us for seen in observations]
+    def machine_for(self, record: Record) -> Observation:
+        """Return the one of those to hold a record's machine to, with its versions if any has.
+
+        Each control is at its median over the cards that read it under the same versions.
+        """
+        observations = self.observations_for(record.card)
+        if len(observations) == 1:
+            return observations[0]
+        first = min(observations, key=lambda seen: seen.versions != record.versions)
+        readings = [seen.controls_us for seen in observations if seen.versions == first.versions]
         names = sorted({name for one in readings for name in one})
         controls_us = {name: median(one[name] for one in readings if name in one) for name in names}
         return msgspec.structs.replace(first, controls_us=controls_us)

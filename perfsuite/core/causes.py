@@ -51,7 +51,7 @@ def causes(record: Record, baseline: Baseline, ratio: float) -> Causes:
         call += _change("peak memory", old.peak_memory_bytes, new.peak_memory_bytes, byte_size)
     if old.counters and new.counters:
         call += counter_changes(old.counters, new.counters)
-    seen = baseline.machine_for(record.card)
+    seen = baseline.machine_for(record)
     state = list(map(str, machine.shifts(record, seen, ratio)))
     clock = record.clock_mhz
     if clock and seen.clock_mhz and abs(clock / seen.clock_mhz - 1) > _CLOCK_CHANGE:

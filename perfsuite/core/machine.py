@@ -1,6 +1,7 @@
 """Tells a slow machine from slow code, by the clock and the controls read beside each round."""
 
 import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from perfsuite.core.baselines import Observation
@@ -25,6 +26,7 @@ class Shift(NamedTuple):
 
     control: str
     ratio: float
+    explains: float  # the call's own ratio, if this were all that had changed
 
     def __str__(self) -> str:
         how = "slower" if self.ratio > 1 else "faster"
@@ -44,21 +46,21 @@ def clock_effect(record: Record, seen: Observation) -> float:
 
 
 def host_slowdown(record: Record, seen: Observation) -> Shift | None:
-    """Return the control of the CPU or the host link that has slowed most, if one clearly has."""
+    """Return the control of the CPU or the host link that explains most, if it explains much."""
     slowed = (one for one in shifts(record, seen, math.inf) if one.control not in _OF_THE_CARD)
-    slowest = max(slowed, key=lambda shift: shift.ratio, default=None)
-    return slowest if slowest and slowest.ratio > 1 + _HOST_WANDER else None
+    return _most_telling(one for one in slowed if one.explains > 1 + _HOST_WANDER)
 
 
 def shifts(record: Record, seen: Observation, ratio: float) -> list[Shift]:
     """List the controls that have moved the same way as the case, whose `ratio` is given."""
     now = record.controls_us
-    found = (Shift(name, now[name] / old) for name, old in seen.controls_us.items() if name in now)
+    moves = {name: now[name] / old for name, old in seen.controls_us.items() if name in now}
+    by_link = _link_effect(record.link_shares, moves)
     return [
-        shift
-        for shift in found
-        if (shift.ratio > 1) == (ratio > 1)
-        and abs(shift.ratio - 1) > (_HOST_WANDER if shift.control == "CPU" else _CLOCK_WANDER)
+        Shift(name, move, move if name in (*_OF_THE_CARD, "CPU") else by_link)
+        for name, move in moves.items()
+        if (move > 1) == (ratio > 1)
+        and abs(move - 1) > (_HOST_WANDER if name == "CPU" else _CLOCK_WANDER)
     ]
 
 
@@ -66,6 +68,17 @@ def shared_slowdown(
     record: Record, seen: Observation, ratio: float, tolerance: float
 ) -> Shift | None:
     """Return a control that has slowed by enough to account for this case's `ratio`."""
-    slowest = max(shifts(record, seen, ratio), key=lambda shift: shift.ratio, default=None)
+    slowest = _most_telling(shifts(record, seen, ratio))
     slack = tolerance if ratio <= _WIDEST_SWING else min(tolerance, CLOSE_MATCH)
-    return slowest if slowest and ratio / slowest.ratio <= 1 + slack else None
+    return slowest if slowest and ratio / slowest.explains <= 1 + slack else None
+
+
+def _most_telling(found: Iterable[Shift]) -> Shift | None:
+    return max(found, key=lambda shift: (shift.explains, shift.ratio), default=None)
+
+
+def _link_effect(shares: dict[str, float], moves: dict[str, float]) -> float:
+    """Return the call's ratio if each route's part of today's time had moved with its control."""
+    whole = max(sum(shares.values()), 1)  # an upload and a download can overlap
+    before = {name: share / moves.get(name, 1) for name, share in shares.items()}
+    return whole / (whole - sum(shares.values()) + sum(before.values()))

@@ -1,7 +1,7 @@
 """What one measurement or compilation found."""
 
 from statistics import median, median_low
-from typing import Literal
+from typing import Annotated, Literal
 
 import msgspec
 
@@ -14,6 +14,7 @@ from perfsuite.core.work import Work
 
 TimerName = Literal["device", "events", "host"]
 CacheState = Literal["cold", "warm"]
+_Share = Annotated[float, msgspec.Meta(gt=0, le=1)]
 
 
 # The one reason for the events timer to stand in that lies in the call, and so will hold next time.
@@ -115,6 +116,8 @@ class Record(Subject, frozen=True, kw_only=True, tag="timing"):
     method: Method
     rounds: tuple[Round, ...] = ()
     facts: Facts = Facts()
+    # The part of its time that the call spends on the host link, by each route's control.
+    link_shares: dict[str, _Share] = msgspec.field(default_factory=dict)
     checked: bool = False
     fallback: str | None = None  # why the events timer stood in for the device timer
     work: Work | None = None

@@ -19,10 +19,10 @@ def excused(record: Record, baseline: Baseline, judgement: Judgement, asked: flo
     """
     if not (judgement.slow_machine and judgement.ratio and judgement.interval):
         return judgement
-    shift = machine.host_slowdown(record, baseline.machine_for(record.card))
+    shift = machine.host_slowdown(record, baseline.machine_for(record))
     if shift is None:
         return judgement
-    allowed = min(shift.ratio - 1 + machine.CLOSE_MATCH, _MOST_TOLERANCES * asked)
+    allowed = min(shift.explains - 1 + machine.CLOSE_MATCH, _MOST_TOLERANCES * asked)
     under_its_share = (record.roofline_share or 1) < (record.min_share or 0)
     if judgement.ratio > 1 + allowed or record.disturbance or under_its_share:
         return judgement

@@ -157,7 +157,7 @@ def _compare(record: Record, baseline: Baseline, tolerance: float) -> Judgement:
         )
 
     if ratio.value > limit and ratio.low > 1:
-        then = baseline.machine_for(record.card)
+        then = baseline.machine_for(record)
         shared = machine.shared_slowdown(record, then, ratio.value, tolerance)
         # New versions that slow the controls too are what users look for, and are no excuse.
         if shared and not (changes.call or changes.versions):

@@ -48,8 +48,7 @@ class CallActivity(NamedTuple):
     syncs: int
     kernels: tuple[Kernel, ...]
     elsewhere: bool  # all of it ran on another GPU than the markers
-    routes: tuple[Route, ...]  # of its bulk copies to and from the host
-    link_us: float  # the time that those took, overlaps counted once
+    link_us: dict[Route, float]  # the time in bulk copies to and from the host
 
 
 def split_calls(events: Iterable[Event], marker: str, calls: int) -> list[CallActivity]:
@@ -104,8 +103,11 @@ def _summarise(events: Sequence[Event], device: int | None) -> CallActivity:
         raise IncompleteTraceError("the profiler lost records")
     origin = min((event["ts"] for event in on_gpu), default=0)
     intervals = [(event["ts"] - origin, event["dur"]) for event in on_gpu]
-    copies = [event for event in on_gpu if _is_bulk_host_copy(event)]
-    routes = {Route("HtoD" in event["name"], "Pageable" not in event["name"]) for event in copies}
+    copies: dict[Route, list[tuple[float, float]]] = {}
+    for event, interval in zip(on_gpu, intervals, strict=True):
+        if _is_bulk_host_copy(event):
+            route = Route("HtoD" in event["name"], "Pageable" not in event["name"])
+            copies.setdefault(route, []).append(interval)
     return CallActivity(
         busy_us=busy_time(intervals),
         span_us=max((start + duration for start, duration in intervals), default=0),
@@ -113,8 +115,7 @@ def _summarise(events: Sequence[Event], device: int | None) -> CallActivity:
         syncs=sum(bool(_SYNC.search(event["name"])) for event in api_calls),
         kernels=_kernels(on_gpu),
         elsewhere=bool(on_gpu) and all(event["args"].get("device") != device for event in on_gpu),
-        routes=tuple(sorted(routes)),
-        link_us=busy_time((event["ts"] - origin, event["dur"]) for event in copies),
+        link_us={route: busy_time(copies[route]) for route in sorted(copies)},
     )
 
 

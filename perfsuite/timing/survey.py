@@ -17,7 +17,7 @@ from perfsuite.timing.timers import Pace
 _T = TypeVar("_T")
 _TRACE_TRIES = 3
 _CALLS = 2
-_LEAST_LINK_SHARE = 1 / 3
+_LEAST_LINK_SHARE = 0.1  # a route with less is not worth the time that its control takes
 
 
 class Survey(NamedTuple):
@@ -25,13 +25,15 @@ class Survey(NamedTuple):
     facts: Facts = Facts()
     activity: CallActivity | None = None
     trace_problem: str | None = None
+    wall_s: float = 0  # until the call has returned and the GPU has finished
 
-    def routes_that_matter(self, timer: TimerName) -> tuple[Route, ...]:
-        """A slow host link must be no excuse for a call that spends little of its time there."""
-        timed_us = (max(self.pace) if timer == "host" else self.pace.gpu_s) * 1e6
-        if self.activity and self.activity.link_us >= _LEAST_LINK_SHARE * timed_us:
-            return self.activity.routes
-        return ()
+    def link_shares(self, timer: TimerName) -> dict[Route, float]:
+        """Return the part of what the timer sees that each route over the host link takes."""
+        if self.activity is None or not self.activity.busy_us:
+            return {}
+        timed_us = max(self.activity.busy_us, self.wall_s * 1e6 if timer == "host" else 0)
+        shares = {route: round(us / timed_us, 2) for route, us in self.activity.link_us.items()}
+        return {route: share for route, share in shares.items() if share >= _LEAST_LINK_SHARE}
 
 
 def retrying(traced: Callable[[], _T]) -> _T:
@@ -70,13 +72,14 @@ def survey_gpu(call: Call) -> Survey:
     host_s = _host_seconds(call, torch.cuda.synchronize)
     start = time.perf_counter()
     torch.cuda.synchronize()
+    wall_s = host_s + time.perf_counter() - start
     if activity is None:
-        return Survey(Pace(host_s, host_s + time.perf_counter() - start), facts, None, problem)
+        return Survey(Pace(host_s, wall_s), facts, None, problem)
     if not activity.launches:
         return Survey(Pace(host_s, 0), Facts(), activity)
     kernels = tuple(_with_code(kernel, launched) for kernel in activity.kernels)
     facts = replace(facts, launches=activity.launches, syncs=activity.syncs, kernels=kernels)
-    return Survey(Pace(host_s, activity.busy_us / 1e6), facts, activity)
+    return Survey(Pace(host_s, activity.busy_us / 1e6), facts, activity, wall_s=wall_s)
 
 
 def _with_code(kernel: Kernel, launched: list[Launched]) -> Kernel:

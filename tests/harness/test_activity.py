@@ -76,8 +76,7 @@ def test_bulk_copies_over_the_host_link_name_their_controls(name, size, controls
     trace.launch(("a", 200, 10))
     trace.mark()
     (call,) = split_calls(trace.events, "mark", 1)
-    assert [route.control for route in call.routes] == controls
-    assert call.link_us == (150 if controls else 0)
+    assert {route.control: us for route, us in call.link_us.items()} == dict.fromkeys(controls, 150)
 
 
 def test_no_lost_record_shortens_a_time():

@@ -29,6 +29,7 @@ def test_a_copy_has_the_control_of_its_own_route(memory, direction):
     record = record_of(lambda: target.copy_(source, non_blocking=True))
     name = f"{memory} {direction}"
     assert set(record.controls_us) == OF_THE_CARD | {name}
+    assert record.link_shares == {name: 1}
     assert 1 / 3 < record.controls_us[name] / record.time_us < 3
 
 

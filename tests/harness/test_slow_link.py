@@ -21,8 +21,9 @@ def state(link, memory=1):
     return CardState(controls_us={"memory": 280 * memory, "pinned download": 650 * link})
 
 
-def decided(time_us, now, old=None, tolerance=0.25, **fields):
-    timed = record(time_us, state=now, tolerance=tolerance, **fields)
+def decided(time_us, now, old=None, tolerance=0.25, share=1, **fields):
+    shares = {"pinned download": share}
+    timed = record(time_us, state=now, tolerance=tolerance, link_shares=shares, **fields)
     return gate.decide(timed, old or baseline(state=state(1)), STRICT)
 
 
@@ -50,6 +51,11 @@ def test_a_driver_that_slows_the_link_is_a_finding():
     assert "the pinned download control is 35% slower" in judgement.causes
 
 
+def test_a_call_whose_share_is_not_known_has_no_excuse():
+    timed = record(135, state=state(1.35), tolerance=0.25)
+    assert gate.decide(timed, baseline(state=state(1)), STRICT).judgement.verdict == "slower"
+
+
 def test_a_baseline_without_the_control_excuses_nothing():
     assert decided(135, state(1.35), baseline()).judgement.verdict == "slower"
 
@@ -70,11 +76,46 @@ def test_a_saved_run_says_that_the_allowance_was_needed(tmp_path):
     assert "CPU" not in said
 
 
+@pytest.mark.parametrize(("time_us", "verdict"), [(128, "same"), (160, "slower")])
+def test_the_link_excuses_only_its_own_part_of_a_call(time_us, verdict):
+    # 40 µs of the 100 were on the link, and have become 64.
+    assert decided(time_us, state(1.6), share=64 / time_us).judgement.verdict == verdict
+
+
 @pytest.mark.parametrize(
-    ("link_us", "timer", "matters"),
-    [(400, "device", True), (300, "device", False), (400, "host", False), (900, "host", True)],
+    ("shares", "moves", "verdict"),
+    [
+        ((0.9, 0.1), (1, 1.4), "slower"),
+        ((0.5, 0.5), (1.4, 1.4), "same"),
+        ((1, 1), (1.4, 1.4), "same"),
+        ((1, 1), (1.2, 1.2), "inconclusive"),
+    ],
 )
-def test_the_link_is_no_excuse_for_a_call_that_spends_little_there(link_us, timer, matters):
-    activity = CallActivity(1000, 1000, 2, 0, (), False, (Route(True, True),), link_us)
-    survey = Survey(Pace(host_s=0.002, gpu_s=0.001), activity=activity)
-    assert bool(survey.routes_that_matter(timer)) == matters
+def test_each_route_counts_by_its_share(shares, moves, verdict):
+    def by_route(values):
+        return dict(zip(("pinned upload", "pageable download"), values, strict=True))
+
+    now, then = (CardState(controls_us=by_route(values)) for values in (moves, (1, 1)))
+    timed = record(140, state=now, tolerance=0.25, link_shares=by_route(shares))
+    assert gate.decide(timed, baseline(state=then), STRICT).judgement.verdict == verdict
+
+
+@pytest.mark.parametrize("cards", ["xy", "yx"])
+@pytest.mark.parametrize(("driver", "verdict"), [("580", "same"), ("590", "slower")])
+def test_an_unknown_card_goes_by_controls_read_under_its_own_versions(cards, driver, verdict):
+    old = with_card(
+        baseline(card=cards[0], versions={"driver": "590"}),
+        baseline(card=cards[1], versions={"driver": "580"}, state=state(1)),
+    )
+    assert decided(140, state(1.4), old, versions={"driver": driver}).judgement.verdict == verdict
+
+
+@pytest.mark.parametrize(
+    ("link_us", "timer", "share"),
+    [(400, "device", 0.4), (50, "device", None), (200, "host", None), (900, "host", 0.3)],
+)
+def test_a_route_has_its_share_of_what_the_timer_sees(link_us, timer, share):
+    route = Route(upload=True, pinned=True)
+    activity = CallActivity(1000, 1000, 2, 0, (), False, {route: link_us})
+    survey = Survey(Pace(host_s=0.002, gpu_s=0.001), activity=activity, wall_s=0.003)
+    assert survey.link_shares(timer).get(route) == share
