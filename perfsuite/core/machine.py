@@ -15,6 +15,7 @@ _CLOCK_WANDER = 0.03
 # towards passing: a lower clock excuses more than a higher one demands.
 _FOLLOWS_DROP, _FOLLOWS_RISE = 0.7, 0.3
 _HOST_WANDER = 0.1
+_OVERLAPPING = 1.02  # shares are rounded, so those in series can add up to just over 1
 _OF_THE_CARD = ("compute", "memory")  # the other controls are of the CPU and the host link
 # A shared CPU's speed swings by up to this much. A control must match a larger slowdown closely,
 # or with the host's wide tolerance a swing could excuse a real doubling.
@@ -78,7 +79,13 @@ def _most_telling(found: Iterable[Shift]) -> Shift | None:
 
 
 def _link_effect(shares: dict[str, float], moves: dict[str, float]) -> float:
-    """Return the call's ratio if each route's part of today's time had moved with its control."""
-    whole = max(sum(shares.values()), 1)  # an upload and a download can overlap
+    """Return the highest ratio that the link alone could give a call with today's `shares`.
+
+    On the baseline's link it would be shorter by no more than its copies are, and could not end
+    before its longest part, which may be the kernels that hide those copies.
+    """
     before = {name: share / moves.get(name, 1) for name, share in shares.items()}
-    return whole / (whole - sum(shares.values()) + sum(before.values()))
+    saved = [shares[name] - before[name] for name in shares]
+    if sum(shares.values()) > _OVERLAPPING:  # a copy that was longer may have been hidden
+        saved = [max(one, 0) for one in saved]
+    return 1 / max([1 - sum(saved), *before.values()])

@@ -116,7 +116,8 @@ class Record(Subject, frozen=True, kw_only=True, tag="timing"):
     method: Method
     rounds: tuple[Round, ...] = ()
     facts: Facts = Facts()
-    # The part of its time that the call spends on the host link, by each route's control.
+    # The part of its time on each route over the host link, by the route's control, and in
+    # "kernels". Parts that overlap add up to more than 1.
     link_shares: dict[str, _Share] = msgspec.field(default_factory=dict)
     checked: bool = False
     fallback: str | None = None  # why the events timer stood in for the device timer

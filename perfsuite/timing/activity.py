@@ -49,6 +49,7 @@ class CallActivity(NamedTuple):
     kernels: tuple[Kernel, ...]
     elsewhere: bool  # all of it ran on another GPU than the markers
     link_us: dict[Route, float]  # the time in bulk copies to and from the host
+    off_link_us: float  # the time in everything else, which may run beside those
 
 
 def split_calls(events: Iterable[Event], marker: str, calls: int) -> list[CallActivity]:
@@ -104,10 +105,13 @@ def _summarise(events: Sequence[Event], device: int | None) -> CallActivity:
     origin = min((event["ts"] for event in on_gpu), default=0)
     intervals = [(event["ts"] - origin, event["dur"]) for event in on_gpu]
     copies: dict[Route, list[tuple[float, float]]] = {}
+    off_link = []
     for event, interval in zip(on_gpu, intervals, strict=True):
         if _is_bulk_host_copy(event):
             route = Route("HtoD" in event["name"], "Pageable" not in event["name"])
             copies.setdefault(route, []).append(interval)
+        else:
+            off_link.append(interval)
     return CallActivity(
         busy_us=busy_time(intervals),
         span_us=max((start + duration for start, duration in intervals), default=0),
@@ -116,6 +120,7 @@ def _summarise(events: Sequence[Event], device: int | None) -> CallActivity:
         kernels=_kernels(on_gpu),
         elsewhere=bool(on_gpu) and all(event["args"].get("device") != device for event in on_gpu),
         link_us={route: busy_time(copies[route]) for route in sorted(copies)},
+        off_link_us=busy_time(off_link),
     )
 
 

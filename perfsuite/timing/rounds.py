@@ -74,7 +74,6 @@ def _blank_record(request: Request, description: str, survey: Survey, device: De
     work = request.work
     bound = roofline.roofline(work, device) if work else None
     unenforced = request.min_share and not bound
-    link_shares = survey.link_shares(request.method.timer)
     return Record(
         module=request.module,
         test=request.test,
@@ -84,7 +83,7 @@ def _blank_record(request: Request, description: str, survey: Survey, device: De
         method=request.method,
         inputs=description,
         facts=survey.facts,
-        link_shares={route.control: share for route, share in link_shares.items()},
+        link_shares=survey.link_shares(request.method.timer),
         versions=environment.versions(bool(device)),
         checked=request.expect is not None,
         work=work,
@@ -145,7 +144,7 @@ def _add_rounds(
 def _rounds(call: Call, method: Method, survey: Survey) -> Iterator[Round]:
     pace, facts = survey.pace, survey.facts
     evict = instruments.CacheEvictor() if pace.gpu_s else None
-    link = LinkControls(survey.link_shares(method.timer), evict.scratch) if evict else None
+    link = LinkControls(survey.routes(method.timer), evict.scratch) if evict else None
     timer = TIMERS[method.timer](call, method, pace, evict)
     retries = _RETRIES_WHEN_DISTURBED
     move_workspaces = method.move and workspaces.should_move(facts)

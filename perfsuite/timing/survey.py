@@ -18,6 +18,7 @@ _T = TypeVar("_T")
 _TRACE_TRIES = 3
 _CALLS = 2
 _LEAST_LINK_SHARE = 0.1  # a route with less is not worth the time that its control takes
+_KERNELS = "kernels"
 
 
 class Survey(NamedTuple):
@@ -27,13 +28,23 @@ class Survey(NamedTuple):
     trace_problem: str | None = None
     wall_s: float = 0  # until the call has returned and the GPU has finished
 
-    def link_shares(self, timer: TimerName) -> dict[Route, float]:
-        """Return the part of what the timer sees that each route over the host link takes."""
-        if self.activity is None or not self.activity.busy_us:
+    def routes(self, timer: TimerName) -> list[Route]:
+        """List the routes over the host link that need a control."""
+        shares = self.link_shares(timer)
+        used = self.activity.link_us if self.activity else {}
+        return [route for route in used if route.control in shares]
+
+    def link_shares(self, timer: TimerName) -> dict[str, float]:
+        """Return the part of what the timer sees that each route, and the kernels, take."""
+        activity = self.activity
+        if activity is None or not activity.busy_us:
             return {}
-        timed_us = max(self.activity.busy_us, self.wall_s * 1e6 if timer == "host" else 0)
-        shares = {route: round(us / timed_us, 2) for route, us in self.activity.link_us.items()}
-        return {route: share for route, share in shares.items() if share >= _LEAST_LINK_SHARE}
+        timed_us = max(activity.busy_us, self.wall_s * 1e6 if timer == "host" else 0)
+        parts_us = {route.control: us for route, us in activity.link_us.items()}
+        parts_us[_KERNELS] = activity.off_link_us
+        shares = {name: round(us / timed_us, 2) for name, us in parts_us.items()}
+        shares = {name: share for name, share in shares.items() if share >= _LEAST_LINK_SHARE}
+        return shares if shares.keys() - {_KERNELS} else {}
 
 
 def retrying(traced: Callable[[], _T]) -> _T:

@@ -77,6 +77,7 @@ def test_bulk_copies_over_the_host_link_name_their_controls(name, size, controls
     trace.mark()
     (call,) = split_calls(trace.events, "mark", 1)
     assert {route.control: us for route, us in call.link_us.items()} == dict.fromkeys(controls, 150)
+    assert call.off_link_us == (10 if controls else 160)
 
 
 def test_no_lost_record_shortens_a_time():

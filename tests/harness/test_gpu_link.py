@@ -38,3 +38,10 @@ def test_a_small_or_minor_copy_has_none(size, spin_us):
     source, target = ends(size)
     record = record_of(lambda: (target.copy_(source, non_blocking=True), instruments.spin(spin_us)))
     assert set(record.controls_us) == OF_THE_CARD
+
+
+def test_kernels_beside_a_copy_have_a_share_too():
+    source, target = ends(2**25)
+    record = record_of(lambda: (target.copy_(source, non_blocking=True), instruments.spin(1000)))
+    assert set(record.link_shares) == {"pinned upload", "kernels"}
+    assert sum(record.link_shares.values()) == pytest.approx(1, abs=0.02)

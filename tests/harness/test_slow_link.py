@@ -1,9 +1,11 @@
 """A call that copies over a host link which others are loading. The times are made up."""
 
 import pytest
+from hypothesis import assume, given
+from hypothesis import strategies as st
 from made_up import baseline, record
 
-from perfsuite.core import gate
+from perfsuite.core import gate, machine
 from perfsuite.core.baselines import with_card
 from perfsuite.core.records import CardState
 from perfsuite.core.runs import Run
@@ -89,6 +91,10 @@ def test_the_link_excuses_only_its_own_part_of_a_call(time_us, verdict):
         ((0.5, 0.5), (1.4, 1.4), "same"),
         ((1, 1), (1.4, 1.4), "same"),
         ((1, 1), (1.2, 1.2), "inconclusive"),
+        ((1, 0.7), (1.4, 1), "same"),
+        ((1, 0.5), (1.4, 0.8), "same"),
+        ((1, 0.7), (1, 1.4), "slower"),
+        ((0.6, 0.4), (1.4, 0.7), "slower"),
     ],
 )
 def test_each_route_counts_by_its_share(shares, moves, verdict):
@@ -116,6 +122,38 @@ def test_an_unknown_card_goes_by_controls_read_under_its_own_versions(cards, dri
 )
 def test_a_route_has_its_share_of_what_the_timer_sees(link_us, timer, share):
     route = Route(upload=True, pinned=True)
-    activity = CallActivity(1000, 1000, 2, 0, (), False, {route: link_us})
+    activity = CallActivity(1000, 1000, 2, 0, (), False, {route: link_us}, 900)
     survey = Survey(Pace(host_s=0.002, gpu_s=0.001), activity=activity, wall_s=0.003)
-    assert survey.link_shares(timer).get(route) == share
+    kernels = 0.9 if timer == "device" else 0.3
+    shares = {"pinned upload": share, "kernels": kernels} if share else {}
+    assert survey.link_shares(timer) == shares
+    assert survey.routes(timer) == ([route] if share else [])
+
+
+@pytest.mark.parametrize("tolerance", [0.02, 0.25])
+def test_a_copy_that_the_kernels_hide_excuses_nothing(tolerance):
+    shares = {"pinned download": 0.73, "kernels": 1}
+    timed = record(135, state=state(1.4), tolerance=tolerance, link_shares=shares)
+    assert gate.decide(timed, baseline(state=state(1)), STRICT).judgement.verdict == "slower"
+
+
+PARTS = ("pinned upload", "pinned download", "kernels")
+
+
+@given(
+    parts_us=st.tuples(*[st.floats(10, 1000)] * 3),
+    moves=st.tuples(st.floats(0.4, 2.5), st.floats(0.4, 2.5), st.just(1)),
+    join=st.sampled_from([sum, max]),
+    planted=st.sampled_from([1, 1.5]),
+)
+def test_the_link_explains_its_own_effect_and_no_more(parts_us, moves, join, planted):
+    """The parts run one after another, or all at once. A planted slowdown is in each."""
+    now_us = [us * move * planted for us, move in zip(parts_us, moves, strict=True)]
+    shares = {name: us / join(now_us) for name, us in zip(PARTS, now_us, strict=True)}
+    controls = dict(zip(PARTS[:2], moves, strict=False))
+    timed = record(state=CardState(controls_us=controls), link_shares=shares)
+    seen = baseline(state=CardState(controls_us=dict.fromkeys(controls, 1))).machine_for(timed)
+    ratio = join(now_us) / join(parts_us)
+    found = [*machine.shifts(timed, seen, 2), *machine.shifts(timed, seen, 0.5)]
+    assume(found and (join is sum or sum(shares.values()) > 1.02))
+    assert ratio / found[0].explains == pytest.approx(planted)
