@@ -22,7 +22,7 @@ from perfsuite.report.formats import run_page
 from perfsuite.report.text import text_report
 from perfsuite.store.baselines import BaselineFolder
 from perfsuite.store.runs import write_run
-from perfsuite.store.writing import write_text
+from perfsuite.store.writing import is_write_failure, write_text
 
 _BREAKDOWNS: dict[int, str] = {
     pytest.ExitCode.INTERNAL_ERROR: "an internal error",
@@ -46,7 +46,7 @@ class Controller:
         self._test_ids: dict[str, str] = {}
         self._errors: list[str] = []
         self._devices: set[Device] = set()
-        self._lacked_gpu = self._interrupted = False
+        self._lacked_gpu = self._interrupted = self._could_not_record = False
         self._tests_started = 0
         # A run that has nothing to do with us is left alone.
         self._involved = bool(
@@ -137,6 +137,11 @@ class Controller:
             terminalreporter.line(f"The baselines are in {self._settings.baselines}")
         elif self._settings.policy.update and self.run.errors:
             terminalreporter.line("No baseline was changed.")
+            # A second error would be that the run file could not be written either.
+            if self._could_not_record and self._settings.run_file and len(self.run.errors) == 1:
+                terminalreporter.line(
+                    f"`perfsuite accept` can record them from {self._settings.run_file}"
+                )
 
     def _finish(self) -> Run:
         cases = [case for of_test in self._cases.values() for case in of_test]
@@ -178,6 +183,7 @@ class Controller:
                 )
             except FileError as error:
                 self._errors.append(str(error))
+                self._could_not_record = is_write_failure(str(error))
         return [replace(case, recorded=False) for case in cases] if self._errors else cases
 
 

@@ -60,7 +60,8 @@ def test_it_finishes_an_update_that_could_not_write_its_baselines(simulated, acc
     write = pkgutil.resolve_name(f"perfsuite.store.{step}")
     simulated.write('def test_it(perf): perf.measure(time.sleep, 0.002, timer="host")')
     with mock.patch(f"perfsuite.store.{step}", fill_the_disk):
-        simulated.run("--perf-update=all").stdout.fnmatch_lines(["*no space left*"])
+        said = simulated.run("--perf-update=all").stdout
+    said.fnmatch_lines(["*no space left*", "`perfsuite accept` can record them from *.json"])
     assert not simulated.baselines()
     assert accept().exit_code == 0
     simulated.run()
