@@ -74,7 +74,7 @@ def labels(case: Case, mark_unchecked: bool) -> list[str]:
         elif case.judgement.noisy:
             found.append(f"noisy: tolerance {percent(tolerance)}" if tolerance else "noisy")
         elif record.tolerance:
-            found.append(f"tolerance {percent(record.tolerance)}")
+            found.append(f"tolerance {percent(tolerance or record.tolerance)}")
     else:
         found += _code_labels(case, record)
     return [*found, *record.notes]
