@@ -5,9 +5,20 @@ from typing import Annotated, Any
 
 import msgspec
 
+from perfsuite.core import statistics
 from perfsuite.core.code import Code
 from perfsuite.core.plain import Microseconds, Plain, Positive
-from perfsuite.core.records import CardState, CodeRecord, Facts, Method, Record, Round
+from perfsuite.core.records import (
+    CARD_CONTROLS,
+    CardState,
+    CodeRecord,
+    ControlTime,
+    Facts,
+    Method,
+    Record,
+    Round,
+    Share,
+)
 
 
 class Observation(Plain, frozen=True):
@@ -16,7 +27,8 @@ class Observation(Plain, frozen=True):
     rounds_us: Annotated[tuple[Microseconds, ...], msgspec.Meta(min_length=2)]
     clock_mhz: Positive | None = None
     versions: dict[str, str] = msgspec.field(default_factory=dict)
-    controls_us: dict[str, Microseconds] = msgspec.field(default_factory=dict)
+    controls_us: dict[str, ControlTime] = msgspec.field(default_factory=dict)
+    link_shares: dict[str, Share] = msgspec.field(default_factory=dict)
 
 
 class Baseline(Plain, frozen=True):
@@ -43,10 +55,19 @@ class Baseline(Plain, frozen=True):
         if len(observations) == 1:
             return observations[0]
         first = min(observations, key=lambda seen: seen.versions != record.versions)
-        readings = [seen.controls_us for seen in observations if seen.versions == first.versions]
-        names = sorted({name for one in readings for name in one})
-        controls_us = {name: median(one[name] for one in readings if name in one) for name in names}
+        alike = [seen for seen in observations if seen.versions == first.versions]
+        controls_us = {}
+        for name in sorted({name for seen in alike for name in seen.controls_us}):
+            readers = [seen for seen in alike if name in seen.controls_us]
+            controls_us[name] = median(seen.controls_us[name] for seen in readers)
+            if name not in CARD_CONTROLS and len(readers) < len(observations):
+                # The call is held to all cards' times, which already allow for their hosts.
+                controls_us[name] *= _pooled_us(observations) / _pooled_us(readers)
         return msgspec.structs.replace(first, controls_us=controls_us)
+
+
+def _pooled_us(observations: list[Observation]) -> float:
+    return statistics.estimate([us for seen in observations for us in seen.rounds_us]).value
 
 
 class CodeBaseline(Plain, frozen=True):
@@ -65,7 +86,11 @@ def with_compiler(old: CodeBaseline | None, record: CodeRecord, *, shipped: bool
 
 def baseline_from(record: Record, *, shipped: bool = False) -> Baseline:
     seen = Observation(
-        tuple(record.times_us), record.clock_mhz, record.versions, record.controls_us
+        tuple(record.times_us),
+        record.clock_mhz,
+        record.versions,
+        record.controls_us,
+        record.link_shares,
     )
     return Baseline(record.method, record.inputs, {record.card: seen}, record.facts, shipped)
 
@@ -81,6 +106,7 @@ def record_from(baseline: Baseline, card: str, **subject: Any) -> Record:
         inputs=baseline.inputs,
         facts=baseline.facts,
         versions=seen.versions,
+        link_shares=seen.link_shares,
         rounds=tuple(Round(time_us, state=state) for time_us in seen.rounds_us),
     )
 

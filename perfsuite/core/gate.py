@@ -134,6 +134,7 @@ def _judge(
     judgement = judge(record, baseline, policy.tolerance)
     if baseline is None:
         return judgement
+    judgement = slow_host.unmasked(record, baseline, judgement)
     return slow_host.excused(record, baseline, judgement, asked_for(record, policy.tolerance))
 
 

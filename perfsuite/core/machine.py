@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from perfsuite.core.baselines import Observation
-from perfsuite.core.records import Record
+from perfsuite.core.records import CARD_CONTROLS, Record
 from perfsuite.core.units import percent
 
 # A healthy card steps its clock within this range, and stays on a step for longer than a case
@@ -16,7 +16,6 @@ _CLOCK_WANDER = 0.03
 _FOLLOWS_DROP, _FOLLOWS_RISE = 0.7, 0.3
 _HOST_WANDER = 0.1
 _OVERLAPPING = 1.02  # shares are rounded, so those in series can add up to just over 1
-_OF_THE_CARD = ("compute", "memory")  # the other controls are of the CPU and the host link
 # A shared CPU's speed swings by up to this much. A control must match a larger slowdown closely,
 # or with the host's wide tolerance a swing could excuse a real doubling.
 _WIDEST_SWING, CLOSE_MATCH = 1.75, 0.1
@@ -48,8 +47,15 @@ def clock_effect(record: Record, seen: Observation) -> float:
 
 def host_slowdown(record: Record, seen: Observation) -> Shift | None:
     """Return the control of the CPU or the host link that explains most, if it explains much."""
-    slowed = (one for one in shifts(record, seen, math.inf) if one.control not in _OF_THE_CARD)
+    slowed = (one for one in shifts(record, seen, math.inf) if one.control not in CARD_CONTROLS)
     return _most_telling(one for one in slowed if one.explains > 1 + _HOST_WANDER)
+
+
+def link_gain(record: Record, seen: Observation) -> Shift | None:
+    """Return a control of the host link that should have made the call clearly faster."""
+    gained = (one for one in shifts(record, seen, 0) if one.control in record.link_shares)
+    clear = (one for one in gained if one.explains * (1 + _HOST_WANDER) < 1)
+    return min(clear, key=lambda shift: shift.ratio, default=None)
 
 
 def shifts(record: Record, seen: Observation, ratio: float) -> list[Shift]:
@@ -58,7 +64,7 @@ def shifts(record: Record, seen: Observation, ratio: float) -> list[Shift]:
     moves = {name: now[name] / old for name, old in seen.controls_us.items() if name in now}
     by_link = _link_effect(record.link_shares, moves)
     return [
-        Shift(name, move, move if name in (*_OF_THE_CARD, "CPU") else by_link)
+        Shift(name, move, move if name in (*CARD_CONTROLS, "CPU") else by_link)
         for name, move in moves.items()
         if (move > 1) == (ratio > 1)
         and abs(move - 1) > (_HOST_WANDER if name == "CPU" else _CLOCK_WANDER)

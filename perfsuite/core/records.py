@@ -14,7 +14,9 @@ from perfsuite.core.work import Work
 
 TimerName = Literal["device", "events", "host"]
 CacheState = Literal["cold", "warm"]
-_Share = Annotated[float, msgspec.Meta(gt=0, le=1)]
+Share = Annotated[float, msgspec.Meta(gt=0, le=1)]
+ControlTime = Annotated[float, msgspec.Meta(ge=0.001, le=1e12)]  # in µs; one divides another
+CARD_CONTROLS = ("compute", "memory")  # the others are of the CPU and the host link
 
 
 # The one reason for the events timer to stand in that lies in the call, and so will hold next time.
@@ -71,7 +73,7 @@ class CardState(Plain, frozen=True):
     temperature_c: int | None = None
     power_w: int | None = None
     disturbance: str | None = None
-    controls_us: dict[str, Microseconds] = msgspec.field(default_factory=dict)
+    controls_us: dict[str, ControlTime] = msgspec.field(default_factory=dict)
 
 
 class Round(Plain, frozen=True):
@@ -118,7 +120,7 @@ class Record(Subject, frozen=True, kw_only=True, tag="timing"):
     facts: Facts = Facts()
     # The part of its time on each route over the host link, by the route's control, and in
     # "kernels". Parts that overlap add up to more than 1.
-    link_shares: dict[str, _Share] = msgspec.field(default_factory=dict)
+    link_shares: dict[str, Share] = msgspec.field(default_factory=dict)
     checked: bool = False
     fallback: str | None = None  # why the events timer stood in for the device timer
     work: Work | None = None
@@ -150,8 +152,17 @@ class Record(Subject, frozen=True, kw_only=True, tag="timing"):
     def controls_us(self) -> dict[str, float]:
         readings = [one.state.controls_us for one in self.rounds]
         names = sorted({name for one in readings for name in one})
-        return {name: median_low(one[name] for one in readings if name in one) for name in names}
+        return {
+            name: _typical(name, [one[name] for one in readings if name in one]) for name in names
+        }
 
     @property
     def disturbance(self) -> str | None:
         return next(filter(None, (one.state.disturbance for one in self.rounds)), None)
+
+
+def _typical(control: str, readings_us: list[float]) -> float:
+    if control in CARD_CONTROLS:
+        return median_low(readings_us)
+    # A host is busy in bursts. A median would miss those that the rounds' own estimate takes in.
+    return float(f"{statistics.estimate(readings_us).value:.6g}")

@@ -1,9 +1,10 @@
-"""Lets a call slow as much as a shared CPU or host link has. They drift for minutes at a time."""
+"""Allows for a shared CPU or host link, which drift for minutes at a time."""
 
 from msgspec.structs import replace
 
 from perfsuite.core import machine
 from perfsuite.core.baselines import Baseline
+from perfsuite.core.causes import NO_CAUSE
 from perfsuite.core.records import Record
 from perfsuite.core.units import percent
 from perfsuite.core.verdicts import Judgement
@@ -38,4 +39,26 @@ def excused(record: Record, baseline: Baseline, judgement: Judgement, asked: flo
         slow_link=not on_cpu,
         slow_machine=False,
         settled=judgement.interval[1] <= 1 + allowed,
+    )
+
+
+def unmasked(record: Record, baseline: Baseline, judgement: Judgement) -> Judgement:
+    """Doubt a pass that the call owes to a link which was busy beside its baseline.
+
+    The CPU has no such check: nothing says how much of a call follows its control.
+    """
+    ratio, tolerance = judgement.ratio, judgement.tolerance
+    if not (record.link_shares and judgement.verdict in ("same", "faster") and ratio and tolerance):
+        return judgement
+    gain = machine.link_gain(record, baseline.machine_for(record))
+    if gain is None or ratio / gain.explains <= 1 + tolerance + machine.CLOSE_MATCH:
+        return judgement
+    return replace(
+        judgement,
+        verdict="inconclusive",
+        reason=f"is inconclusive: {gain} than beside its baseline, which may hide a slowdown of "
+        f"{percent(ratio / gain.explains - 1)}",
+        causes=tuple(cause for cause in judgement.causes if cause != NO_CAUSE),
+        accepted_by=None,
+        settled=False,
     )

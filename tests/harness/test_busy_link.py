@@ -6,7 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from perfsuite.core import gate
-from perfsuite.core.baselines import baseline_from
+from perfsuite.core.baselines import baseline_from, record_from
 from perfsuite.store.runs import read_run
 
 QUIET, BUSY = (
@@ -20,9 +20,17 @@ PAST_TOLERANCE = [
 ]
 
 
+def decided(record, recorded=QUIET):
+    return gate.decide(record, baseline_from(recorded[record.id]), gate.Policy(strict=True))
+
+
 def outcome(record):
-    old = baseline_from(QUIET[record.id], shipped=False)
-    return gate.decide(record, old, gate.Policy(strict=True)).outcome
+    return decided(record).outcome
+
+
+def slowed(record, factor):
+    rounds = tuple(replace(one, time_us=one.time_us * factor) for one in record.rounds)
+    return replace(record, rounds=rounds)
 
 
 @pytest.mark.parametrize("case", BUSY)
@@ -37,5 +45,33 @@ def test_they_would_fail_if_the_link_were_no_excuse(case):
 
 @pytest.mark.parametrize("case", PAST_TOLERANCE)
 def test_a_slowdown_on_top_of_the_links_fails(case):
-    rounds = tuple(replace(one, time_us=one.time_us * 1.2) for one in BUSY[case].rounds)
-    assert outcome(replace(BUSY[case], rounds=rounds)) == "failed"
+    assert outcome(slowed(BUSY[case], 1.2)) == "failed"
+
+
+@pytest.mark.parametrize("busy", range(8, 40, 2))
+def test_a_link_that_is_busy_for_some_rounds_is_never_slower_code(busy):
+    case = PAST_TOLERANCE[0]
+    rounds = (QUIET[case].rounds * 4)[busy:] + (BUSY[case].rounds * 8)[:busy]
+    mixed = replace(BUSY[case], rounds=rounds, tolerance=None)
+    assert decided(mixed).judgement.verdict in ("same", "inconclusive")
+
+
+@pytest.mark.parametrize("case", PAST_TOLERANCE)
+def test_a_baseline_keeps_the_links_excuse(case):
+    busy = BUSY[case]
+    subject = {name: getattr(busy, name) for name in ("module", "test", "name", "device")}
+    kept = record_from(baseline_from(busy), busy.card, **subject)
+    assert decided(replace(kept, tolerance=busy.tolerance)).judgement.slow_link
+
+
+@pytest.mark.parametrize("tolerance", [0.02, 0.25])
+@pytest.mark.parametrize("case", QUIET)
+def test_unchanged_copies_pass_once_the_link_is_quiet_again(case, tolerance):
+    assert decided(replace(QUIET[case], tolerance=tolerance), BUSY).outcome == "passed"
+
+
+@pytest.mark.parametrize(("case", "factor"), [*zip(PAST_TOLERANCE, (1.6, 3, 1.5), strict=True)])
+def test_a_baseline_from_a_busy_link_hides_no_slowdown(case, factor):
+    judgement = decided(replace(slowed(QUIET[case], factor), min_share=None), BUSY).judgement
+    assert (judgement.verdict, judgement.accepted_by) == ("inconclusive", None)
+    assert "faster than beside its baseline, which may hide a slowdown" in judgement.reason

@@ -4,9 +4,11 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 from made_up import baseline, record
+from msgspec.structs import replace
 
 from perfsuite.core import gate, machine
 from perfsuite.core.baselines import with_card
+from perfsuite.core.errors import FileError
 from perfsuite.core.records import CardState
 from perfsuite.core.runs import Run
 from perfsuite.report import text
@@ -67,6 +69,23 @@ def test_an_unknown_card_goes_by_whichever_card_read_the_control(cards):
     old = with_card(baseline(card=cards[0]), baseline(card=cards[1], state=state(1)))
     assert decided(140, state(1.4), old).judgement.slow_link
     assert decided(140, state(1), old).judgement.verdict == "slower"
+
+
+@pytest.mark.parametrize(("planted", "verdict"), [(1, "same"), (1.5, "slower")])
+def test_a_control_from_the_fastest_card_is_scaled_to_the_pooled_time(planted, verdict):
+    old = with_card(baseline(120, card="x"), baseline(100, card="y", state=state(1)))
+    case = decided(120 * planted, state(1.2), old)
+    assert case.judgement.verdict == verdict
+    assert labelled_verdict(case, False) == f"{verdict} (tolerance 45%)"
+
+
+@pytest.mark.parametrize("time_us", [5e-324, 1e-310])
+def test_a_control_too_short_to_divide_by_is_refused(tmp_path, time_us):
+    case = decided(100, state(1))
+    absurd = record(state=CardState(controls_us={"pinned download": time_us}))
+    write_run(tmp_path / "run.json", Run((replace(case, record=absurd),)))
+    with pytest.raises(FileError, match=r"run\.json.*controls_us"):
+        read_run(tmp_path / "run.json")
 
 
 def test_a_saved_run_says_that_the_allowance_was_needed(tmp_path):
@@ -156,4 +175,4 @@ def test_the_link_explains_its_own_effect_and_no_more(parts_us, moves, join, pla
     ratio = join(now_us) / join(parts_us)
     found = [*machine.shifts(timed, seen, 2), *machine.shifts(timed, seen, 0.5)]
     assume(found and (join is sum or sum(shares.values()) > 1.02))
-    assert ratio / found[0].explains == pytest.approx(planted)
+    assert ratio / found[0].explains == pytest.approx(planted, rel=1e-4)  # controls have 6 digits
