@@ -62,12 +62,13 @@ class Baseline(Plain, frozen=True):
             controls_us[name] = median(seen.controls_us[name] for seen in readers)
             if name not in CARD_CONTROLS and len(readers) < len(observations):
                 # The call is held to all cards' times, which already allow for their hosts.
-                controls_us[name] *= _pooled_us(observations) / _pooled_us(readers)
+                scale = statistics.ratio(pooled_rounds_us(observations), pooled_rounds_us(readers))
+                controls_us[name] *= scale.value
         return msgspec.structs.replace(first, controls_us=controls_us)
 
 
-def _pooled_us(observations: list[Observation]) -> float:
-    return statistics.estimate([us for seen in observations for us in seen.rounds_us]).value
+def pooled_rounds_us(observations: list[Observation]) -> list[float]:
+    return [time_us for seen in observations for time_us in seen.rounds_us]
 
 
 class CodeBaseline(Plain, frozen=True):

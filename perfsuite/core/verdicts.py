@@ -7,7 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from perfsuite.core import machine, statistics
-from perfsuite.core.baselines import Baseline
+from perfsuite.core.baselines import Baseline, pooled_rounds_us
 from perfsuite.core.causes import added_costs, causes
 from perfsuite.core.plain import Microseconds, Plain, Positive
 from perfsuite.core.records import KERNELS_VARY, Record
@@ -120,7 +120,7 @@ def _compare(record: Record, baseline: Baseline, tolerance: float) -> Judgement:
     # for precision.
     noise = max(for_noise(seen.rounds_us) for seen in observations)
     coarse = max(asked, tolerance, noise)
-    old = [time_us for seen in observations for time_us in seen.rounds_us]
+    old = pooled_rounds_us(observations)
     new = record.times_us
     ratio = statistics.ratio(new, old)
     old_us, new_us = statistics.estimate(old).value, statistics.estimate(new).value
