@@ -48,6 +48,8 @@ def _handovers(series: Series) -> Iterator[Change]:
 def _latest(series: Series) -> Iterator[Change]:
     """Judge the newest night, where it is too early to tell it from an odd one."""
     newest, anchor = series.all[-1], len(series.nights) - 1
+    if newest.slow_host:  # should the host stay slow, that becomes a step
+        return
     if series.nights[anchor] is newest:
         facts = [record_of(night).facts for night in series.nights[-3:]]
         if not all(added_costs(old, facts[-1], faster=False) for old in facts[:-1]) or not anchor:

@@ -49,6 +49,7 @@ class Night(NamedTuple):
     rounds_us: tuple[float, ...] = ()
     clock_mhz: float | None = None
     controls_us: Mapping[str, float] = MappingProxyType({})
+    slow_host: bool = False  # the gate put its slowdown down to the CPU or the host link
 
 
 class Change(NamedTuple):
@@ -134,6 +135,7 @@ class Log:
             tuple(record.times_us),
             record.clock_mhz,
             middle.controls_us,
+            judgement.slow_cpu or judgement.slow_link,
         )
 
     def _share(self, case: Case, record: _T) -> _T:

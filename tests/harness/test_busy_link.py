@@ -1,5 +1,6 @@
 """Real runs of the suite's copies on one H100: alone, and beside ten processes that copy memory."""
 
+from datetime import datetime
 from pathlib import Path
 
 import pytest
@@ -7,6 +8,9 @@ from msgspec.structs import replace
 
 from perfsuite.core import gate
 from perfsuite.core.baselines import baseline_from, record_from
+from perfsuite.core.history import history_of
+from perfsuite.core.history_log import Log, Stamp
+from perfsuite.core.runs import Run
 from perfsuite.store.runs import read_run
 
 QUIET, BUSY = (
@@ -75,3 +79,18 @@ def test_a_baseline_from_a_busy_link_hides_no_slowdown(case, factor):
     judgement = decided(replace(slowed(QUIET[case], factor), min_share=None), BUSY).judgement
     assert (judgement.verdict, judgement.accepted_by) == ("inconclusive", None)
     assert "faster than beside its baseline, which may hide a slowdown" in judgement.reason
+
+
+def history_status(nights):
+    log = Log()
+    for day, record in enumerate(nights, 1):
+        log.add(Stamp(datetime(2026, 1, day), "", None, False), Run((decided(record),)))
+    return history_of(log, None).exit_status
+
+
+@pytest.mark.parametrize("case", PAST_TOLERANCE)
+def test_a_history_excuses_a_busy_night_but_not_a_link_that_stays_slow(case):
+    quiet, busy = [QUIET[case]] * 10, BUSY[case]
+    assert history_status([*quiet, busy]) == 0
+    assert history_status([*quiet, slowed(busy, 1.2)]) != 0
+    assert history_status(quiet + [busy] * 5) == 3
