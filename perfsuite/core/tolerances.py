@@ -1,9 +1,10 @@
 """The slowdown that a case is allowed."""
 
+import math
 from collections.abc import Sequence
 
 from perfsuite.core import machine, statistics
-from perfsuite.core.baselines import Baseline
+from perfsuite.core.baselines import Baseline, Observation
 from perfsuite.core.records import Record
 
 _DEFAULTS = {"device": 0.02, "events": 0.05, "host": 0.25}
@@ -14,6 +15,7 @@ WIDEST_FOR_NOISE = 0.4
 # part of its spread, however many rounds it has.
 _SPREADS = 2.5
 _BLUNT = 1.5
+_MOST_ADDED = 1.25  # halfway from a tolerance of 2% to the 3% that it must catch
 _BETWEEN_CARDS = 0.05
 
 
@@ -34,14 +36,37 @@ def for_noise(rounds_us: Sequence[float]) -> float:
 
 def _for_slow_rounds(tolerance: float, rounds_us: Sequence[float]) -> float:
     """A few lucky rounds widen the spread, but are no reason to expect a slower process."""
-    return min(for_noise(rounds_us), statistics.slow_spread(rounds_us) * _SPREADS + tolerance)
+    slow_noise = statistics.slow_spread(rounds_us) * _SPREADS
+    return min(for_noise(rounds_us), math.hypot(tolerance, slow_noise))
+
+
+def evidence_of_noise(baseline: Baseline, card: str) -> list[Observation]:
+    """Return the observations whose noise a case on this card is allowed.
+
+    Noise is mostly the kernel's own, and one recording can miss the rarer of two times. So the
+    other cards have a say, by their middle one, lest one bad recording blunt a whole fleet.
+    """
+    others = [baseline.cards[other] for other in sorted(baseline.cards) if other != card]
+    if card not in baseline.cards:
+        return others
+    others.sort(key=lambda seen: statistics.spread(seen.rounds_us))
+    return [baseline.cards[card], *others[len(others) // 2 :][:1]]
 
 
 def widened(tolerance: float, record: Record, baseline: Baseline) -> float:
-    """Allow for the baseline's own noise, and for this card's clock or its being unknown."""
-    observations = baseline.observations_for(record.card)
-    noise = max(_for_slow_rounds(tolerance, seen.rounds_us) for seen in observations)
-    if record.card in baseline.cards:
-        return max(tolerance + machine.clock_effect(record, observations[0]), tolerance / 2, noise)
-    times = [statistics.estimate(seen.rounds_us).value for seen in observations]
-    return max(tolerance, noise) + max(_BETWEEN_CARDS, max(times) / min(times) - 1)
+    """Allow for the baseline's noise, and for this card's clock or its being unknown."""
+    evidence = evidence_of_noise(baseline, record.card)
+    noise = max(_for_slow_rounds(tolerance, seen.rounds_us) for seen in evidence)
+    own = baseline.cards.get(record.card)
+    if own is None:
+        times = [statistics.estimate(seen.rounds_us).value for seen in evidence]
+        return max(tolerance, noise) + max(_BETWEEN_CARDS, max(times) / min(times) - 1)
+    at_this_clock = max(tolerance + machine.clock_effect(record, own), tolerance / 2)
+    return max(_with_own_noise(at_this_clock, own.rounds_us), noise)
+
+
+def _with_own_noise(tolerance: float, rounds_us: Sequence[float]) -> float:
+    """A process also differs by what stays put between rounds. The two add as errors do."""
+    noise = min(for_noise(rounds_us), statistics.slow_spread(rounds_us) * _SPREADS)
+    most = min(_MOST_ADDED * tolerance, max(tolerance, WIDEST_FOR_NOISE))
+    return min(math.hypot(tolerance, noise), most)

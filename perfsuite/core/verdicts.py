@@ -11,7 +11,14 @@ from perfsuite.core.baselines import Baseline, pooled_rounds_us
 from perfsuite.core.causes import added_costs, causes
 from perfsuite.core.plain import Microseconds, Plain, Positive
 from perfsuite.core.records import KERNELS_VARY, Record
-from perfsuite.core.tolerances import WIDEST_FOR_NOISE, asked_for, blunted, for_noise, widened
+from perfsuite.core.tolerances import (
+    WIDEST_FOR_NOISE,
+    asked_for,
+    blunted,
+    evidence_of_noise,
+    for_noise,
+    widened,
+)
 from perfsuite.core.units import microseconds, percent
 
 Verdict = Literal["same", "faster", "slower", "invalid", "new", "inconclusive"]
@@ -112,15 +119,15 @@ def _judge_alone(record: Record, changes: list[str], tolerance: float) -> Judgem
 
 
 def _compare(record: Record, baseline: Baseline, tolerance: float) -> Judgement:
-    observations = baseline.observations_for(record.card)
+    evidence = evidence_of_noise(baseline, record.card)
     unknown_card = record.card not in baseline.cards
-    noisy = any(blunted(tolerance, seen.rounds_us) for seen in observations)
+    noisy = any(blunted(tolerance, seen.rounds_us) for seen in evidence)
     asked, tolerance = tolerance, widened(tolerance, record, baseline)
     # A higher clock or lopsided noise lowers the bar for a slowdown, but not for a gain, nor that
     # for precision.
-    noise = max(for_noise(seen.rounds_us) for seen in observations)
+    noise = max(for_noise(seen.rounds_us) for seen in evidence)
     coarse = max(asked, tolerance, noise)
-    old = pooled_rounds_us(observations)
+    old = pooled_rounds_us(baseline.observations_for(record.card))
     new = record.times_us
     ratio = statistics.ratio(new, old)
     old_us, new_us = statistics.estimate(old).value, statistics.estimate(new).value
@@ -172,7 +179,9 @@ def _compare(record: Record, baseline: Baseline, tolerance: float) -> Judgement:
         return _inconclusive(compared, f"one round is too few to tell a change from noise: {times}")
     if ratio.value > limit:
         return _inconclusive(compared, f"it looks slower, but noise could explain that: {times}")
-    cleared = ratio.high <= 1 + max(tolerance, noise)
+    # Lucky rounds widen the interval upwards too. Raising them can only overstate a slowdown.
+    unlucky = statistics.ratio([max(time_us, old_us * gain) for time_us in new], old)
+    cleared = min(ratio.high, unlucky.high) <= 1 + max(tolerance, noise)
     if not cleared and ratio.margin > coarse:
         return _inconclusive(
             compared,

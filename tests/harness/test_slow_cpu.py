@@ -40,7 +40,8 @@ def decided(time_us, cpu, policy=STRICT, old=None, disturbance=None, **new):
 )
 def test_a_call_may_slow_as_much_as_the_cpu_has(time_us, cpu, verdict, tolerance):
     judgement = decided(time_us, cpu).judgement
-    assert (judgement.verdict, judgement.tolerance) == (verdict, pytest.approx(tolerance))
+    assert judgement.verdict == verdict
+    assert judgement.tolerance == pytest.approx(tolerance, abs=1e-4)  # noise adds a hair
     assert judgement.detectable >= tolerance
 
 

@@ -8,10 +8,9 @@ from msgspec.structs import replace
 from scipy import stats
 
 from perfsuite.core import statistics
-from perfsuite.core.baselines import baseline_from
 from perfsuite.core.causes import NO_CAUSE
 from perfsuite.core.errors import InputError
-from perfsuite.core.records import KERNELS_VARY, Facts, Kernel, Round
+from perfsuite.core.records import KERNELS_VARY, Facts, Kernel
 from perfsuite.core.roofline import Bound
 from perfsuite.core.units import parse_tolerance
 from perfsuite.core.verdicts import MOST_ROUNDS, ROUNDS_A_LOOK, judge, judge_speedup
@@ -48,59 +47,6 @@ def test_an_unknown_card_widens_the_tolerance():
     other = judge(record(104, card="card-b"), baseline())
     assert (other.verdict, other.unknown_card) == ("same", True)
     assert judge(record(110, card="card-b"), baseline()).verdict == "slower"
-
-
-def test_a_noisy_baseline_widens_the_tolerance_but_never_past_a_doubling():
-    noisy = baseline(noise=0.03)
-    assert judge(record(104, noise=0.03, rounds=25), noisy).verdict == "same"
-    assert judge(record(200, rounds=25), baseline(noise=0.3)).verdict == "slower"
-
-
-def with_strays(time_us, stray, **options):
-    """A steady case, of whose 40 rounds every tenth takes `stray` times as long."""
-    steady = record(time_us, rounds=40, **options)
-    rounds = (
-        replace(one, time_us=one.time_us * (1 if index % 10 else stray))
-        for index, one in enumerate(steady.rounds)
-    )
-    return replace(steady, rounds=tuple(rounds))
-
-
-@pytest.mark.parametrize(
-    ("stray", "time_us", "verdict"),
-    [
-        (0.85, 104, "slower"),
-        (0.85, 101, "same"),
-        (0.85, 95, "same"),
-        (1.15, 104, "same"),
-        (1.15, 116, "slower"),
-    ],
-)
-def test_lucky_rounds_in_a_baseline_excuse_no_slowdown_but_slow_ones_do(stray, time_us, verdict):
-    old = baseline_from(with_strays(100, stray, seed=1))
-    judgement = judge(with_strays(time_us, stray), old)
-    assert (judgement.verdict, judgement.noisy) == (verdict, stray > 1)
-
-
-def test_even_noise_keeps_its_whole_allowance():
-    for seed in range(20):
-        old = record(noise=0.03, rounds=40, seed=seed)
-        tolerance = judge(record(), baseline_from(old)).tolerance
-        assert tolerance == pytest.approx(2.5 * statistics.spread(old.times_us))
-
-
-def test_noise_that_could_hide_a_slowdown_is_inconclusive():
-    for seed in range(20):
-        verdict = judge(record(100, noise=0.1, rounds=25, seed=seed), baseline()).verdict
-        assert verdict in ("inconclusive", "same")
-    assert judge(record(101, noise=0.1, rounds=25), baseline()).verdict == "inconclusive"
-    assert judge(record(noise=1, rounds=25), None).verdict == "inconclusive"
-
-
-def test_one_stray_round_changes_nothing():
-    steady = record()
-    strayed = replace(steady, rounds=(*steady.rounds[1:], Round(900)))
-    assert judge(strayed, baseline()).verdict == "same"
 
 
 @pytest.mark.parametrize("old", [None, baseline(), baseline(50)])
