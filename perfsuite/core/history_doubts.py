@@ -7,6 +7,8 @@ from itertools import pairwise
 import numpy as np
 from msgspec.structs import replace
 
+from perfsuite.core import slow_host
+from perfsuite.core.baselines import baseline_from
 from perfsuite.core.causes import ALL_ELSE_EQUAL, added_costs
 from perfsuite.core.findings import is_over_tolerance
 from perfsuite.core.history_fit import CARDS_OF_A_FLEET
@@ -48,8 +50,6 @@ def _handovers(series: Series) -> Iterator[Change]:
 def _latest(series: Series) -> Iterator[Change]:
     """Judge the newest night, where it is too early to tell it from an odd one."""
     newest, anchor = series.all[-1], len(series.nights) - 1
-    if newest.slow_host:  # should the host stay slow, that becomes a step
-        return
     if series.nights[anchor] is newest:
         facts = [record_of(night).facts for night in series.nights[-3:]]
         if not all(added_costs(old, facts[-1], faster=False) for old in facts[:-1]) or not anchor:
@@ -60,7 +60,10 @@ def _latest(series: Series) -> Iterator[Change]:
         scale = math.exp(series.offsets[-1])
         rounds = tuple(replace(one, time_us=one.time_us * scale) for one in old.rounds)
         old = replace(old, card=newest.card, rounds=rounds)
-    judgement = series.verdict(old, _pooled([newest]))
+    new = replace(_pooled([newest]), min_share=None)
+    judgement = series.verdict(old, new)
+    # One night is excused as in the gate. Should the host stay slow, that becomes a step.
+    judgement = slow_host.excused(new, baseline_from(old), judgement, series.tolerance)
     habit = is_over_tolerance(judgement) and series.strays_to(math.log(judgement.ratio or 1))
     if is_news(judgement) and judgement.verdict != "faster" and not habit:
         since = series.all[series.kept[anchor] + 1 :]

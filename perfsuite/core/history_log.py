@@ -49,7 +49,6 @@ class Night(NamedTuple):
     rounds_us: tuple[float, ...] = ()
     clock_mhz: float | None = None
     controls_us: Mapping[str, float] = MappingProxyType({})
-    slow_host: bool = False  # the gate put its slowdown down to the CPU or the host link
 
 
 class Change(NamedTuple):
@@ -123,7 +122,9 @@ class Log:
         if isinstance(record, CodeRecord):
             return Night(stamp, self._share(case, record), *said, None)
         time_us = record.time_us or math.nan
-        # Nights are pooled, so one reading of the controls from each is enough.
+        # Nights are pooled, so one reading of the controls from each is enough. But a host is busy
+        # in bursts, and a night that it slowed is judged alone.
+        slow_host = judgement.slow_cpu or judgement.slow_link
         middle = record.rounds[len(record.rounds) // 2].state if record.rounds else CardState()
         return Night(
             stamp,
@@ -134,8 +135,7 @@ class Log:
             time_us,
             tuple(record.times_us),
             record.clock_mhz,
-            middle.controls_us,
-            judgement.slow_cpu or judgement.slow_link,
+            record.controls_us if slow_host else middle.controls_us,
         )
 
     def _share(self, case: Case, record: _T) -> _T:

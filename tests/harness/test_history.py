@@ -256,6 +256,21 @@ def test_a_slow_machine_is_undecided_as_in_the_gate():
     assert changes(history(20, tonight)) == [("step", "inconclusive", 10, "open")]
 
 
+@pytest.mark.parametrize(
+    ("usual_us", "tolerance", "status"), [(100, None, 0), (82, None, 3), (100, 0.05, 3)]
+)
+def test_a_slow_cpu_excuses_the_newest_night_only_by_what_it_explains(usual_us, tolerance, status):
+    def fields(cpu):
+        state = CardState(controls_us={"CPU": 400 * cpu})
+        return {"method": replace(METHOD, timer="host"), "state": state}
+
+    old = baseline_from(record(**fields(1)))
+    nights = [timed(night, usual_us, old, **fields(1)) for night in range(10)]
+    nights.append(timed(10, 128, old, **fields(1.2)))
+    assert nights[-1].judgement.slow_cpu
+    assert history(11, nights.__getitem__, tolerance).exit_status == status
+
+
 def test_a_new_sync_is_a_change_whatever_the_time():
     def synced(nights):
         return history(20, lambda night: timed(night, facts=Facts(syncs=int(night in nights))))
