@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Sequence
+from statistics import median_high
 
 from perfsuite.core import machine, statistics
-from perfsuite.core.baselines import Baseline, Observation
+from perfsuite.core.baselines import Baseline
 from perfsuite.core.records import Record
 
 _DEFAULTS = {"device": 0.02, "events": 0.05, "host": 0.25}
@@ -40,29 +41,21 @@ def _for_slow_rounds(tolerance: float, rounds_us: Sequence[float]) -> float:
     return min(for_noise(rounds_us), math.hypot(tolerance, slow_noise))
 
 
-def evidence_of_noise(baseline: Baseline, card: str) -> list[Observation]:
-    """Return the observations whose noise a case on this card is allowed.
-
-    Noise is mostly the kernel's own, and one recording can miss the rarer of two times. So the
-    other cards have a say, by their middle one, lest one bad recording blunt a whole fleet.
-    """
-    others = [baseline.cards[other] for other in sorted(baseline.cards) if other != card]
-    if card not in baseline.cards:
-        return others
-    others.sort(key=lambda seen: statistics.spread(seen.rounds_us))
-    return [baseline.cards[card], *others[len(others) // 2 :][:1]]
-
-
 def widened(tolerance: float, record: Record, baseline: Baseline) -> float:
     """Allow for the baseline's noise, and for this card's clock or its being unknown."""
-    evidence = evidence_of_noise(baseline, record.card)
-    noise = max(_for_slow_rounds(tolerance, seen.rounds_us) for seen in evidence)
+    noise = {
+        card: _for_slow_rounds(tolerance, seen.rounds_us) for card, seen in baseline.cards.items()
+    }
     own = baseline.cards.get(record.card)
     if own is None:
-        times = [statistics.estimate(seen.rounds_us).value for seen in evidence]
-        return max(tolerance, noise) + max(_BETWEEN_CARDS, max(times) / min(times) - 1)
+        times = [statistics.estimate(seen.rounds_us).value for seen in baseline.cards.values()]
+        return max(tolerance, *noise.values()) + max(_BETWEEN_CARDS, max(times) / min(times) - 1)
+    own_noise = noise.pop(record.card)
+    # One recording can miss the rarer of two times. Other cards may have seen it, but one of them
+    # may also have been recorded badly, so they can never blunt this one.
+    borrowed = min(median_high(noise.values()), _BLUNT * tolerance) if noise else 0
     at_this_clock = max(tolerance + machine.clock_effect(record, own), tolerance / 2)
-    return max(_with_own_noise(at_this_clock, own.rounds_us), noise)
+    return max(_with_own_noise(at_this_clock, own.rounds_us), own_noise, borrowed)
 
 
 def _with_own_noise(tolerance: float, rounds_us: Sequence[float]) -> float:

@@ -11,14 +11,7 @@ from perfsuite.core.baselines import Baseline, pooled_rounds_us
 from perfsuite.core.causes import added_costs, causes
 from perfsuite.core.plain import Microseconds, Plain, Positive
 from perfsuite.core.records import KERNELS_VARY, Record
-from perfsuite.core.tolerances import (
-    WIDEST_FOR_NOISE,
-    asked_for,
-    blunted,
-    evidence_of_noise,
-    for_noise,
-    widened,
-)
+from perfsuite.core.tolerances import WIDEST_FOR_NOISE, asked_for, blunted, for_noise, widened
 from perfsuite.core.units import microseconds, percent
 
 Verdict = Literal["same", "faster", "slower", "invalid", "new", "inconclusive"]
@@ -119,15 +112,15 @@ def _judge_alone(record: Record, changes: list[str], tolerance: float) -> Judgem
 
 
 def _compare(record: Record, baseline: Baseline, tolerance: float) -> Judgement:
-    evidence = evidence_of_noise(baseline, record.card)
+    observations = baseline.observations_for(record.card)
     unknown_card = record.card not in baseline.cards
-    noisy = any(blunted(tolerance, seen.rounds_us) for seen in evidence)
+    noisy = any(blunted(tolerance, seen.rounds_us) for seen in observations)
     asked, tolerance = tolerance, widened(tolerance, record, baseline)
     # A higher clock or lopsided noise lowers the bar for a slowdown, but not for a gain, nor that
     # for precision.
-    noise = max(for_noise(seen.rounds_us) for seen in evidence)
+    noise = max(for_noise(seen.rounds_us) for seen in observations)
     coarse = max(asked, tolerance, noise)
-    old = pooled_rounds_us(baseline.observations_for(record.card))
+    old = pooled_rounds_us(observations)
     new = record.times_us
     ratio = statistics.ratio(new, old)
     old_us, new_us = statistics.estimate(old).value, statistics.estimate(new).value

@@ -3,6 +3,8 @@
 import math
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from made_up import baseline, record
 from msgspec.structs import replace
 
@@ -67,15 +69,30 @@ def fleet(*strays):
         ((), "slower"),
         ((1,), "slower"),
         ((1.1,), "same"),
-        ((1, 1.1), "same"),
-        ((1, 1, 1.1), "slower"),
+        ((1.1, 1), "same"),
+        ((1.1, 0.7), "same"),
+        ((1, 1.1, 1), "slower"),
         ((0.85, 0.85), "slower"),
     ],
 )
 def test_a_slower_time_that_other_cards_commonly_saw_is_allowed_for(strays, verdict):
-    judgement = judge(record(103), fleet(*strays))
-    assert (judgement.verdict, judgement.noisy) == (verdict, verdict == "same")
+    judgement = judge(record(102.6), fleet(*strays))
+    assert judgement.verdict == verdict
     assert judgement.baseline_us == judge(record(), baseline()).baseline_us
+
+
+@given(st.lists(st.floats(0.3, 3), max_size=4))
+def test_no_other_card_can_blunt_this_one(strays):
+    old = fleet(*strays)
+    assert judge(record(103.5), old).verdict == "slower"
+    assert judge(record(96.5), old).verdict == "faster"
+    assert not judge(record(103, noise=0.03, rounds=5), old).settled
+
+
+@pytest.mark.parametrize("tolerance", [0.35, 0.75])
+def test_noise_takes_no_wide_tolerance_past_the_widest(tolerance):
+    judgement = judge(record(tolerance=tolerance), baseline(noise=0.3, rounds=40))
+    assert judgement.tolerance == max(tolerance, 0.4)
 
 
 @pytest.mark.parametrize(("time_us", "passes"), [(100, True), (105, False)])
