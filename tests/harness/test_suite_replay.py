@@ -1,5 +1,6 @@
-"""The rule, on the example run of the whole suite and the shipped baselines, by seeded draws."""
+"""The rule, on real runs of the whole suite, by seeded draws."""
 
+import tarfile
 from pathlib import Path
 
 import pytest
@@ -8,16 +9,32 @@ from benchmarks.replay import caught_share, failing_share
 from benchmarks.replay_suite import replays
 from perfsuite.store.runs import read_run
 
+HERE = Path(__file__).parent
+
 
 @pytest.fixture(scope="module")
-def runs():
-    return [read_run(Path(__file__).parents[2] / "examples/runs/h100.json")]
+def live(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("live")
+    with tarfile.open(HERE / "live_runs.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
+    return [read_run(path) for path in sorted(folder.iterdir())]
 
 
-def test_unchanged_code_is_quiet(runs):
-    assert failing_share(replays(runs, 200)) < 0.01
+@pytest.fixture(scope="module", params=["the example", "live runs", "one card"])
+def replayed(request, live):
+    """Runs on a card that their baselines know. The fourth live run is a shipped baseline."""
+    runs, against = {
+        "the example": ([read_run(HERE.parents[1] / "examples/runs/h100.json")], None),
+        "live runs": (live[:3], None),
+        "one card": (live[5:6], live[4]),
+    }[request.param]
+    return lambda count, slowdown=0: replays(runs, count, slowdown, against)
+
+
+def test_unchanged_code_is_quiet(replayed):
+    assert failing_share(replayed(120)) < 0.01
 
 
 @pytest.mark.parametrize(("slowdown", "share"), [(0.03, 0.95), (0.05, 0.99)])
-def test_a_slowdown_is_caught(runs, slowdown, share):
-    assert caught_share(replays(runs, 5, slowdown)) >= share
+def test_a_slowdown_is_caught(replayed, slowdown, share):
+    assert caught_share(replayed(6, slowdown)) >= share
