@@ -12,7 +12,6 @@ import sys
 from datetime import UTC, datetime
 from pathlib import Path
 
-from perfsuite.core.records import Record
 from perfsuite.core.runs import Run, exit_status
 from perfsuite.store.runs import read_run
 
@@ -60,7 +59,7 @@ def main(count: int, folder: Path, arguments: list[str]) -> int:
     runs = [run for run in begun if run is not None]
     failed, lost = sum(bool(exit_status(run)) for run in runs), len(begun) - len(runs)
     print(f"Of {len(begun)} runs, {failed} failed and {lost} left no result")
-    timed = [case.record for run in runs for case in run.cases if isinstance(case.record, Record)]
+    timed = [record for run in runs for record in run.timings]
     if seconds := [one.seconds for one in timed if one.time_us and one.time_us < SHORT_US]:
         print(f"The median case under 1 ms took {statistics.median(seconds):.2f} s")
     return int(bool(failed or lost or not runs))

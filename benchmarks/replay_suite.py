@@ -16,7 +16,6 @@ from pathlib import Path
 from benchmarks.replay import REPLAYS, caught_share, failing_share, measure
 from perfsuite.core import gate
 from perfsuite.core.baselines import baseline_from
-from perfsuite.core.records import Record
 from perfsuite.core.runs import Run
 from perfsuite.store.baselines import BaselineFolder
 from perfsuite.store.runs import read_run
@@ -24,19 +23,15 @@ from perfsuite.store.runs import read_run
 SHIPPED = BaselineFolder(Path(__file__).parents[1] / "baselines")
 
 
-def timed(run: Run) -> list[Record]:
-    return [case.record for case in run.cases if isinstance(case.record, Record)]
-
-
 def replays(
     runs: Sequence[Run], count: int, slowdown: float = 0, against: Run | None = None
 ) -> Iterator[list[gate.Case]]:
     """A slowdown is planted only where the tolerance is the device timer's default."""
     draw, policy = random.Random(0), gate.Policy(strict=True)
-    own = against and {record.id: baseline_from(record) for record in timed(against)}
+    own = against and {record.id: baseline_from(record) for record in against.timings}
     for run in itertools.islice(itertools.cycle(runs), count):
         cases = []
-        for source in timed(run):
+        for source in run.timings:
             if slowdown and (source.tolerance or source.method.timer != "device"):
                 continue
             baseline = (own or SHIPPED.entries(source.device, source.module)).get(source.id)

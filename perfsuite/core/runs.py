@@ -7,6 +7,7 @@ from typing import Literal
 from perfsuite.core.devices import Device
 from perfsuite.core.gate import Case
 from perfsuite.core.plain import Plain
+from perfsuite.core.records import Record
 from perfsuite.core.searches import Search
 
 
@@ -32,6 +33,10 @@ class Run(Plain, frozen=True):
     dirty: bool = False  # tracked files differed from the commit
     perfsuite: str | None = None  # the version that ran
     searches: tuple[Search, ...] = ()
+
+    @property
+    def timings(self) -> list[Record]:
+        return [case.record for case in self.cases if isinstance(case.record, Record)]
 
     @property
     def started_at(self) -> datetime | None:

@@ -24,8 +24,7 @@ def counters_report(run: Run, left_out: Mapping[str, str], missed: Mapping[str, 
 
 
 def counter_sections(run: Run) -> Iterator[list[Line]]:
-    timings = (case.record for case in run.cases if isinstance(case.record, Record))
-    records = [record for record in timings if record.facts.counters]
+    records = [record for record in run.timings if record.facts.counters]
     if not records:
         return
     yield list(map(Line, aligned([_HEADINGS, *map(_cells, records)], left=("case",))))

@@ -7,7 +7,7 @@ from typing import get_args
 from perfsuite.core.gate import Case
 from perfsuite.core.merging import Merged
 from perfsuite.core.mishaps import unexplained_failures
-from perfsuite.core.records import CodeRecord, Record
+from perfsuite.core.records import CodeRecord
 from perfsuite.core.runs import ExitStatus, Mishap, Run, exit_status
 from perfsuite.core.units import counted, first_few
 from perfsuite.core.verdicts import Verdict
@@ -54,7 +54,7 @@ def part_lines(merged: Merged) -> Iterator[Line]:
     if len(merged.parts) == 1:
         return
     for name, run in merged.parts_by_gravity:
-        models = {record.device for record in _timings(run)} | {s.device for s in run.searches}
+        models = {record.device for record in run.timings} | {s.device for s in run.searches}
         ending, colour = _ENDINGS[exit_status(run)]
         facts = [
             counted(len(run.cases), "case"),
@@ -125,10 +125,6 @@ def slow_host_remarks(cases: Iterable[Case]) -> Iterator[str]:
             )
 
 
-def _timings(run: Run) -> list[Record]:
-    return [case.record for case in run.cases if isinstance(case.record, Record)]
-
-
 def _advice(run: Run) -> Iterator[str]:
     def matching(*verdicts: Verdict) -> list[Case]:
         return [c for c in run.cases if c.judgement.verdict in verdicts and not c.recorded]
@@ -164,7 +160,7 @@ def _advice(run: Run) -> Iterator[str]:
             f"Compared {counted(count, 'case')} with the nearest baselines, from {nearest}, since "
             f"there are none for {compiler}. Add them with --perf-update."
         )
-    for why, count in Counter(filter(None, (one.fallback for one in _timings(run)))).items():
+    for why, count in Counter(filter(None, (one.fallback for one in run.timings))).items():
         yield f"The events timer stood in for {counted(count, 'case')}, because {why}."
 
 
@@ -173,7 +169,7 @@ def remarks(run: Run) -> Iterator[Line]:
     yield from (Line(f"Error: {error}", "red") for error in run.errors)
     if run.interrupted:
         yield Line("The run stopped early, so some cases were not measured.", "yellow")
-    if not (run.searches or any(record.rounds for record in _timings(run))):
+    if not (run.searches or any(record.rounds for record in run.timings)):
         why = ": no GPU was found" if run.lacked_gpu else ""
         yield Line(f"Nothing was timed{why}.", "yellow" if why or not run.cases else None)
     elif run.lacked_gpu:
