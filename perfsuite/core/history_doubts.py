@@ -7,8 +7,6 @@ from itertools import pairwise
 import numpy as np
 from msgspec.structs import replace
 
-from perfsuite.core import slow_host
-from perfsuite.core.baselines import baseline_from
 from perfsuite.core.causes import ALL_ELSE_EQUAL, added_costs
 from perfsuite.core.findings import is_over_tolerance
 from perfsuite.core.history_fit import CARDS_OF_A_FLEET
@@ -60,10 +58,8 @@ def _latest(series: Series) -> Iterator[Change]:
         scale = math.exp(series.offsets[-1])
         rounds = tuple(replace(one, time_us=one.time_us * scale) for one in old.rounds)
         old = replace(old, card=newest.card, rounds=rounds)
-    new = replace(_pooled([newest]), min_share=None)
-    judgement = series.verdict(old, new)
     # One night is excused as in the gate. Should the host stay slow, that becomes a step.
-    judgement = slow_host.excused(new, baseline_from(old), judgement, series.tolerance)
+    judgement = series.verdict(old, _pooled([newest]), excuse_host=True)
     habit = is_over_tolerance(judgement) and series.strays_to(math.log(judgement.ratio or 1))
     if is_news(judgement) and judgement.verdict != "faster" and not habit:
         since = series.all[series.kept[anchor] + 1 :]

@@ -8,7 +8,7 @@ from statistics import fmean
 import numpy as np
 from msgspec.structs import replace
 
-from perfsuite.core import history_fit, statistics
+from perfsuite.core import history_fit, slow_host, statistics
 from perfsuite.core.baselines import baseline_from
 from perfsuite.core.history_fit import Indices, Move
 from perfsuite.core.history_log import Night
@@ -120,10 +120,14 @@ class Series:
         new = self._stretch(after[:_MOST_NIGHTS], ends.end, facts.end)
         return self.verdict(old, new)
 
-    def verdict(self, old: Record, new: Record) -> Judgement:
+    def verdict(self, old: Record, new: Record, *, excuse_host: bool = False) -> Judgement:
         # Shares of the roofline are each night's own matter.
         new = replace(new, min_share=None, hard_floor=None, tolerance=self.tolerance)
-        return judge(new, baseline_from(old))
+        baseline = baseline_from(old)
+        judgement = judge(new, baseline)
+        if excuse_host:
+            return slow_host.excused(new, baseline, judgement, self.tolerance)
+        return judgement
 
     def stretch_until(self, night: int) -> Record:
         return self._stretch(range(night + 1)[-_MOST_NIGHTS:], night, night)
