@@ -172,9 +172,10 @@ def _compare(record: Record, baseline: Baseline, tolerance: float) -> Judgement:
         return _inconclusive(compared, f"one round is too few to tell a change from noise: {times}")
     if ratio.value > limit:
         return _inconclusive(compared, f"it looks slower, but noise could explain that: {times}")
+    ceiling = 1 + max(tolerance, noise)
     # Lucky rounds widen the interval upwards too. Raising them can only overstate a slowdown.
-    unlucky = statistics.ratio([max(time_us, old_us * gain) for time_us in new], old)
-    cleared = min(ratio.high, unlucky.high) <= 1 + max(tolerance, noise)
+    unlucky = [max(time_us, old_us * gain) for time_us in new]
+    cleared = ratio.high <= ceiling or statistics.ratio(unlucky, old).high <= ceiling
     if not cleared and ratio.margin > coarse:
         return _inconclusive(
             compared,

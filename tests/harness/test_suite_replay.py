@@ -32,7 +32,7 @@ def replayed(request, live):
 
 
 def test_unchanged_code_is_quiet(replayed):
-    assert failing_share(replayed(120)) < 0.01
+    assert failing_share(replayed(200)) < 0.01
 
 
 @pytest.mark.parametrize(("slowdown", "share"), [(0.03, 0.95), (0.05, 0.99)])
