@@ -37,8 +37,8 @@ def for_noise(rounds_us: Sequence[float]) -> float:
 
 def _for_slow_rounds(tolerance: float, rounds_us: Sequence[float]) -> float:
     """A few lucky rounds widen the spread, but are no reason to expect a slower process."""
-    slow_noise = statistics.slow_spread(rounds_us) * _SPREADS
-    return min(for_noise(rounds_us), math.hypot(tolerance, slow_noise))
+    # Even noise can look lopsided by chance, and the whole tolerance leaves room for that.
+    return min(for_noise(rounds_us), statistics.slow_spread(rounds_us) * _SPREADS + tolerance)
 
 
 def widened(tolerance: float, record: Record, baseline: Baseline) -> float:

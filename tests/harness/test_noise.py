@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from made_up import baseline, record
 from msgspec.structs import replace
 
+from perfsuite.core import statistics
 from perfsuite.core.baselines import baseline_from, with_card
 from perfsuite.core.records import Round
 from perfsuite.core.verdicts import judge
@@ -43,6 +44,13 @@ def test_lucky_rounds_in_a_baseline_excuse_no_slowdown_but_slow_ones_do(stray, t
     old = baseline_from(with_strays(100, stray, seed=1))
     judgement = judge(with_strays(time_us, stray), old)
     assert (judgement.verdict, judgement.noisy) == (verdict, stray > 1)
+
+
+def test_even_noise_keeps_its_whole_allowance():
+    for seed in range(20):
+        old = record(noise=0.03, rounds=40, seed=seed)
+        tolerance = judge(record(), baseline_from(old)).tolerance
+        assert tolerance == pytest.approx(2.5 * statistics.spread(old.times_us))
 
 
 @pytest.mark.parametrize(
