@@ -12,7 +12,7 @@ from perfsuite.core.baselines import Baseline, CodeBaseline
 from perfsuite.core.code_verdicts import judge_code
 from perfsuite.core.plain import Plain
 from perfsuite.core.records import CodeRecord, Record
-from perfsuite.core.tolerances import asked_for, for_noise
+from perfsuite.core.tolerances import asked_for, blunted, for_noise
 from perfsuite.core.units import first_few
 from perfsuite.core.verdicts import ROUNDS_TO_CONFIRM, Judgement, UpdateKind, judge
 
@@ -108,7 +108,11 @@ def decide(
         kinds |= {"new", shown.accepted_by}  # the user has no baseline of their own yet
     if kinds & policy.update:
         # A body that failed may have found the output wrong, so nothing of it is recorded.
-        return Case(record, shown, "passed", shipped, body != "raised", claim=claim, body=body)
+        recorded = body != "raised"
+        if recorded and isinstance(record, Record):  # its own rounds set the tolerance from now on
+            noisy = blunted(asked_for(record, policy.tolerance), record.times_us)
+            shown = replace(shown, noisy=noisy)
+        return Case(record, shown, "passed", shipped, recorded, claim=claim, body=body)
 
     outcome: Outcome = "passed"
     if binding.verdict in ("slower", "invalid"):

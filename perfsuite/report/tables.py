@@ -72,7 +72,9 @@ def labels(case: Case, mark_unchecked: bool) -> list[str]:
         elif case.judgement.slow_link and tolerance:
             found.append(f"slow link: tolerance {percent(tolerance)}")
         elif case.judgement.noisy:
-            found.append(f"noisy: tolerance {percent(tolerance)}" if tolerance else "noisy")
+            # A recorded case was judged by the tolerance of the baseline that it replaces.
+            lasting = None if case.recorded else tolerance
+            found.append(f"noisy: tolerance {percent(lasting)}" if lasting else "noisy")
         elif record.tolerance:
             found.append(f"tolerance {percent(tolerance or record.tolerance)}")
     else:

@@ -41,6 +41,8 @@ def _recorded(case: Case) -> Iterator[Line]:
     elif judgement.verdict == "same":
         why = "is unchanged, on a card or compiler that its baseline lacked"
     yield Line(f"Recorded {record.id} on {record.device}, which {why}")
+    if judgement.noisy:
+        yield Line("  noisy: its rounds vary enough to widen its tolerance", "yellow")
     if judgement.verdict in ("slower", "faster"):
         yield from map(Line, cause_lines(case))
 

@@ -50,6 +50,13 @@ def test_it_records_what_the_update_would_have(simulated, accept):
     assert "1 case: 1 recorded, 0 refused" in result.output
 
 
+def test_it_says_when_a_new_baseline_is_noisy(accept):
+    assert "noisy:" not in accept(case()).output
+    output = accept(case(card="card-b", noise=0.02, rounds=40)).output
+    assert "1 recorded" in output
+    assert "noisy: its rounds vary enough to widen its tolerance" in output
+
+
 @pytest.mark.parametrize("step", ["writing._write_draft", "baselines.remove_drafts"])
 def test_it_finishes_an_update_that_could_not_write_its_baselines(simulated, accept, step):
     def fill_the_disk(path, *arguments):

@@ -128,6 +128,21 @@ def test_a_tolerance_that_noise_has_widened_is_shown(report):
     assert "noisy)" in report(Run((decide(record(noise=0.05), None, Policy()),))).output
 
 
+@pytest.mark.parametrize(("old_noise", "noise"), [(0.002, 0.02), (0.02, 0.002)])
+@pytest.mark.parametrize(
+    ("kind", "time_us", "card"),
+    [("new", 100, "card-b"), ("slower", 130, "card-a"), ("faster", 70, "card-a")],
+)
+def test_an_update_is_marked_noisy_by_the_rounds_that_it_records(
+    report, kind, time_us, card, old_noise, noise
+):
+    new, old = record(time_us, card=card, noise=noise, rounds=40), baseline(noise=old_noise)
+    output = report(Run((decide(new, old, Policy(update=frozenset({kind}))),))).output
+    assert "Recorded 1 baseline" in output
+    assert ("noisy)" in output) == ("Noise widens" in output) == (noise > old_noise)
+    assert "noisy: tolerance" not in output
+
+
 def test_names_stay_text(report):
     output = report(Run((case(test="test[\x1b[2J\n]"),))).output
     assert "m::test[\\x1b[2J\\n] " in output
