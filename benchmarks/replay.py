@@ -59,7 +59,7 @@ def replays(
     chosen: Sequence[tuple[Cases, Cases]],
     count: int,
     slowdown: float = 0,
-    tolerance: float = 0.02,
+    tolerance: float | None = 0.02,
     recording: gate.Policy = RECORDING,
 ) -> Iterator[list[gate.Case]]:
     """Yield whole strict runs, against baselines whose rounds were taken under `recording`."""

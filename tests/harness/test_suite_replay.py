@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 
 from benchmarks.replay import caught_share, failing_share
-from benchmarks.replay_suite import replays
+from benchmarks.replay_suite import paired_replays, replays
+from perfsuite.core.runs import Run
 from perfsuite.store.runs import read_run
 
 HERE = Path(__file__).parent
@@ -38,3 +39,17 @@ def test_unchanged_code_is_quiet(replayed):
 @pytest.mark.parametrize(("slowdown", "share"), [(0.03, 0.95), (0.05, 0.99)])
 def test_a_slowdown_is_caught(replayed, slowdown, share):
     assert caught_share(replayed(6, slowdown)) >= share
+
+
+def test_baselines_without_timings_are_not_replaced_by_the_shipped_ones(live):
+    (cases,) = replays(live[:1], 1, against=Run(()))
+    assert not any(case.judgement.baseline_us for case in cases)
+
+
+def test_runs_are_paired_both_ways_and_only_on_their_own_card(live):
+    (first, *_), (second, *_) = paired_replays(live[3:], 2)
+    for case, old in ((first, live[4]), (second, live[5])):
+        source = next(one for one in old.timings if one.id == case.record.id)
+        assert set(case.judgement.baseline_rounds_us) <= set(source.times_us)
+    with pytest.raises(SystemExit, match="same card"):
+        paired_replays(live[3:5], 1)
