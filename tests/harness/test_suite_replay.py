@@ -36,6 +36,13 @@ def test_unchanged_code_is_quiet(replayed):
     assert failing_share(replayed(200)) < 0.01
 
 
+@pytest.mark.parametrize(("recording", "others"), [(6, (14, 15)), (14, (6, 7, 15))])
+def test_unchanged_code_is_quiet_on_another_card(live, recording, others):
+    runs, against = [live[index] for index in others], live[recording]
+    assert against.timings[0].card not in {run.timings[0].card for run in runs}
+    assert failing_share(replays(runs, 200, against=against)) < 0.01
+
+
 def test_cases_timed_on_another_model_of_cpu_are_left_out(live):
     def host_timed(against):
         (cases,) = replays(live[7:8], 1, against=against)
