@@ -5,8 +5,8 @@ The names in `__all__` are the public Python interface. Every subpackage is priv
 PYTEST_DONT_REWRITE, since the `perfsuite` command imports this before it starts pytest.
 """
 
-from perfsuite.core.devices import Device as _Device
-from perfsuite.core.work import Work
+from perfsuite.hardware.devices import Device as _Device
+from perfsuite.hardware.work import Work
 
 __all__ = ["Work", "current_device"]
 __version__ = "0.1.0"

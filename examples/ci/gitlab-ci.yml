@@ -4,14 +4,9 @@
 variables:
   PERF_TESTS: tests
   PERF_BUILD: "" # builds native code for each side, such as: python setup.py build_ext --inplace
-  PERF_PACKAGES:
-    value: ""
-    description: To try an upgrade, such as torch==2.13.0, with spaces between
+  PERF_PACKAGES: # what perf-upgrade tries, such as torch==2.13.0, with spaces between
+    value: torch
     expand: false
-  PERF_KINDS:
-    value: ""
-    description: To update the baselines from the newest night
-    options: ["", "new,faster", new, faster, slower, all]
 
 .perf-gpu:
   tags: [gpu]
@@ -37,6 +32,13 @@ variables:
 .perf-nightly:
   rules:
     - if: $CI_PIPELINE_SOURCE == "schedule" && $CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH
+
+# Choose "New pipeline", and then start the job from the pipeline's page. It takes no pipeline
+# variable, since new projects forbid those.
+.perf-manual:
+  needs: []
+  when: manual
+  allow_failure: true # or a pipeline in which nobody starts it would never finish
 
 perf-measure:
   extends: [.perf-gpu, .perf-nightly]
@@ -82,21 +84,33 @@ perf-history:
 
 perf-pre-merge:
   extends: .perf-gpu
+  # GitLab creates no pipeline of .post jobs alone. So this joins the project's own branch or
+  # merge-request pipelines, and never makes one that would gate a merge without the other jobs.
+  # A project with no other job must set another stage.
+  stage: .post
+  needs: []
   rules:
-    # Never for a fork: neither in its own pipeline, nor in one that a member starts for it here.
+    # Not for a fork's merge request, even in a pipeline that a member starts for it here.
     - if: $CI_PIPELINE_SOURCE == "merge_request_event" && $CI_MERGE_REQUEST_SOURCE_PROJECT_ID == $CI_MERGE_REQUEST_PROJECT_ID
+    # Also before a merge request is open, since opening one starts no new branch pipeline.
+    - if: $CI_COMMIT_BRANCH && $CI_COMMIT_BRANCH != $CI_DEFAULT_BRANCH && $CI_PIPELINE_SOURCE != "schedule"
   interruptible: true
   variables:
     GIT_DEPTH: "0"
   script:
     # The first is set only when the pipeline runs on the merged result.
     - base=${CI_MERGE_REQUEST_TARGET_BRANCH_SHA:-$CI_MERGE_REQUEST_DIFF_BASE_SHA}
+    - |
+      if [ -z "$base" ]; then
+        git fetch -q origin "refs/heads/$CI_DEFAULT_BRANCH"
+        base=$(git merge-base FETCH_HEAD HEAD)
+      fi
     - .venv/bin/perfsuite ab --base "$base" ${PERF_BUILD:+--build "$PERF_BUILD"} --format html -o reports/pre-merge.html "$PERF_TESTS"
 
 perf-upgrade:
-  extends: .perf-gpu
+  extends: [.perf-gpu, .perf-manual]
   rules:
-    - if: $CI_PIPELINE_SOURCE == "web" && $PERF_PACKAGES != ""
+    - if: $CI_PIPELINE_SOURCE == "web"
   script:
     - python3 -m venv .venv/new
     - .venv/new/bin/pip install -q -r requirements-perf.txt -e .
@@ -110,9 +124,12 @@ perf-upgrade:
     - .venv/bin/perfsuite ab --base-python .venv/bin/python --python .venv/new/bin/python ${PERF_BUILD:+--build "$PERF_BUILD"} --format html -o reports/upgrade.html "$PERF_TESTS"
 
 perf-baselines:
-  extends: .perf-push
+  extends: [.perf-push, .perf-manual]
+  parallel:
+    matrix:
+      - PERF_KINDS: ["new,faster", new, faster, slower, all] # start the one that you want
   rules:
-    - if: $CI_PIPELINE_SOURCE == "web" && $PERF_KINDS != "" && $CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH
+    - if: $CI_PIPELINE_SOURCE == "web" && $CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH
   script:
     - unset PERF_TOKEN
     - python3 -m venv .venv

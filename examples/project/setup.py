@@ -6,7 +6,7 @@ from pathlib import Path
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
-# For example, 80 for an A100. Newer cards run the PTX that comes with it.
+# For example, 80 for an A100. Newer GPUs run the PTX that comes with it.
 ARCHITECTURE = os.environ.get("TINYOPS_ARCH", "90")
 
 

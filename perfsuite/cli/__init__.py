@@ -12,11 +12,12 @@ from perfsuite.cli.doctor import doctor
 from perfsuite.cli.history import history
 from perfsuite.cli.prune import prune
 from perfsuite.cli.report import report
+from perfsuite.cli.resolve import resolve
 from perfsuite.cli.run import run
 
 
 @click.group(
-    commands=[run, report, compare, ab, bisect, history, counters, accept, prune, doctor],
+    commands=[run, report, compare, ab, bisect, history, counters, accept, prune, resolve, doctor],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(perfsuite.__version__, prog_name="perfsuite")

@@ -5,20 +5,27 @@ from pathlib import Path
 
 import click
 
-from perfsuite.cli import trials
-from perfsuite.cli.console import format_option, output_option, show, tolerance_option
-from perfsuite.core.errors import InputError
-from perfsuite.core.gate import Policy
-from perfsuite.core.units import parse_tolerance
+from perfsuite.ab.command import AbCommand
+from perfsuite.cli import ab_options
+from perfsuite.cli.console import (
+    explain,
+    explain_option,
+    format_option,
+    output_option,
+    show,
+    tolerance_option,
+)
+from perfsuite.errors import InputError
+from perfsuite.judge.gate import Policy
 from perfsuite.report.formats import render_comparison
-from perfsuite.trials.matches import Match
+from perfsuite.units import parse_tolerance
 
 
-@click.command(cls=trials.PassingCommand)
+@click.command(cls=ab_options.PassingCommand)
 @click.option("--base", metavar="REF", help="The commit to compare the working tree with.")
 @click.option("--base-python", metavar="PYTHON", help="The base's interpreter (default: this one).")
 @click.option("--python", metavar="PYTHON", help="The new side's interpreter (default: this one).")
-@trials.build_option
+@ab_options.build_option
 @format_option
 @output_option
 @click.option(
@@ -28,13 +35,14 @@ from perfsuite.trials.matches import Match
     help="Keep the run files, in DIR/old and DIR/new.",
 )
 @tolerance_option
+@explain_option
 @click.option(
     "--perf-strict",
     "strict",
     is_flag=True,
     help="Also fail on inconclusive cases, and on those that only one side has.",
 )
-@trials.pytest_arguments
+@ab_options.pytest_arguments
 def ab(
     base: str | None,
     base_python: str | None,
@@ -44,22 +52,25 @@ def ab(
     output: Path | None,
     keep: Path | None,
     tolerance: str | None,
+    explaining: bool,
     strict: bool,
     arguments: tuple[str, ...],
 ) -> None:
     """Measure the working tree against a commit, or one environment against another.
 
-    The sides take turns on one card, in fresh processes. It needs no baselines, and changes
+    The sides take turns on one GPU, in fresh processes. It needs no baselines, and changes
     nothing in the repository. Other arguments go to pytest.
     """
     if base is None and base_python is None and python is None:
         raise InputError("Give --base REF, or --base-python A and --python B.")
     policy = Policy(None if tolerance is None else parse_tolerance(tolerance), strict)
-    trials.check_writable(output)
-    trials.check_writable(keep, as_folder=True)
-    match = Match(
-        base, base_python, python, build, trials.with_tolerance(arguments, tolerance), keep
+    ab_options.check_writable(output)
+    ab_options.check_writable(keep, as_folder=True)
+    match = AbCommand(
+        base, base_python, python, build, ab_options.with_tolerance(arguments, tolerance), keep
     )
-    found = match.play(policy, trials.say)
+    found = match.play(policy, ab_options.say)
     show(render_comparison(found, form), output)
+    if explaining:
+        explain(found.cases.values(), form, output)
     sys.exit(found.exit_status)

@@ -7,16 +7,15 @@ from pathlib import Path
 import click
 
 from perfsuite.cli.console import baselines_option, plain_errors, show
-from perfsuite.core.acceptance import judge_for_update
-from perfsuite.core.errors import InputError
-from perfsuite.core.records import Record
-from perfsuite.core.runs import Run
-from perfsuite.core.sides import disturbance, is_invalid, key_of
+from perfsuite.compare.sides import disturbance, is_invalid, key_of
+from perfsuite.errors import InputError
+from perfsuite.judge.acceptance import judge_for_update
+from perfsuite.model.records import Record
+from perfsuite.model.runs import Run
 from perfsuite.report.updates import acceptance_text
 from perfsuite.store.baselines import BaselineFolder
 from perfsuite.store.places import why_unfit
 from perfsuite.store.runs import read_own_run
-from perfsuite.store.writing import is_write_failure
 
 
 @click.command()
@@ -27,7 +26,6 @@ from perfsuite.store.writing import is_write_failure
     "kinds",
     metavar="KINDS",
     multiple=True,
-    default=["all"],
     help="Record cases that are new, faster or slower (comma-separated), or all (the default).",
 )
 @click.option(
@@ -50,12 +48,14 @@ def accept(
             raise InputError(f"Cannot accept {run_file}: {flaw}.")
         from perfsuite.plugin.standalone import read_setup  # here, since it imports pytest
 
-        settings = read_setup(baselines=baselines, tolerance=tolerance, update=kinds).settings
+        update = kinds or ("all",)
+        settings = read_setup(baselines=baselines, tolerance=tolerance, update=update).settings
         folder = BaselineFolder(settings.baselines)
         acceptance = judge_for_update(
             run,
             lambda record: folder.entries(record.device, record.module).get(record.id),
             dataclasses.replace(settings.policy, strict=False, shipping=False),
+            asked=bool(kinds),
         )
         folder.record(acceptance.recorded)
         show(acceptance_text(acceptance, folder.root))
@@ -64,8 +64,8 @@ def accept(
 
 def _flaw(run: Run) -> str | None:
     """Find what no sound run holds. The file may come from anywhere, and its names become paths."""
-    if errors := [error for error in run.errors if not is_write_failure(error)]:
-        return f"that run had an error ({errors[0].removesuffix('.')})"
+    if run.errors and run.error_kind != "writing":
+        return f"that run had an error ({run.errors[0].removesuffix('.')})"
     seen = set()
     for case in run.cases:
         record = case.record

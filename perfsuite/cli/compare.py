@@ -7,6 +7,8 @@ import click
 
 from perfsuite.cli.console import (
     check_output,
+    explain,
+    explain_option,
     format_option,
     output_option,
     plain_errors,
@@ -14,12 +16,12 @@ from perfsuite.cli.console import (
     tolerance_option,
     without_garbage_collection,
 )
-from perfsuite.core import comparison
-from perfsuite.core.gate import Policy
-from perfsuite.core.units import parse_tolerance
+from perfsuite.compare import comparison
+from perfsuite.judge.gate import Policy
 from perfsuite.report.formats import render_comparison
 from perfsuite.store.folders import files_of
 from perfsuite.store.sides import read_side
+from perfsuite.units import parse_tolerance
 
 
 @click.command()
@@ -28,6 +30,7 @@ from perfsuite.store.sides import read_side
 @format_option
 @output_option
 @tolerance_option
+@explain_option
 @click.option(
     "--perf-strict",
     "strict",
@@ -41,6 +44,7 @@ def compare(
     form: str,
     output: Path | None,
     tolerance: str | None,
+    explaining: bool,
     strict: bool,
     across_devices: bool,
 ) -> None:
@@ -56,6 +60,8 @@ def compare(
             read_side(old), read_side(new), policy, across_devices=across_devices
         )
         show(render_comparison(found, form), output)
+        if explaining:
+            explain(found.cases.values(), form, output)
         status = found.exit_status
         del found  # or the collector's first pass would walk it
     sys.exit(status)

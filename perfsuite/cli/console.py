@@ -11,8 +11,10 @@ from pathlib import Path
 
 import click
 
-from perfsuite.core.errors import FileError, InputError
-from perfsuite.core.runs import ExitStatus
+from perfsuite.errors import FileError, InputError
+from perfsuite.model.runs import ExitStatus
+from perfsuite.model.verdicts import Case
+from perfsuite.report.explanation import explanations
 from perfsuite.report.formats import FORMATS
 from perfsuite.report.lines import Line, printable
 from perfsuite.store.writing import write_text
@@ -22,6 +24,12 @@ format_option = click.option(
 )
 output_option = click.option(
     "-o", "--output", type=click.Path(path_type=Path), help="Write to this file."
+)
+explain_option = click.option(
+    "--perf-explain",
+    "explaining",
+    is_flag=True,
+    help="Show the arithmetic of each changed case's verdict.",
 )
 tolerance_option = click.option(
     "--perf-tolerance",
@@ -91,3 +99,10 @@ def check_output(output: Path | None, inputs: Iterable[Path]) -> None:
         for path in inputs:
             if path.exists() and output.samefile(path):
                 raise InputError(f"The report would overwrite its own input, {path}.")
+
+
+def explain(cases: Iterable[Case], form: str, output: Path | None) -> None:
+    """Follow a report on the terminal. Beside a document or a file, write to standard error."""
+    apart = form != "text" or output is not None
+    for line in [*([] if apart else [Line("")]), *explanations(cases)]:
+        click.secho(line.text, fg=line.colour, err=apart)

@@ -9,20 +9,21 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
+from msgspec.structs import replace
 
 from perfsuite.cli.console import plain_errors, show
-from perfsuite.core.errors import InputError
-from perfsuite.core.runs import ExitStatus, Run, exit_status
-from perfsuite.core.units import counted
 from perfsuite.counters import collection
 from perfsuite.counters.exchange import is_countable
+from perfsuite.errors import InputError
+from perfsuite.model.runs import ExitStatus, Run, exit_status
 from perfsuite.report.counters import counters_report
 from perfsuite.store.runs import write_run
+from perfsuite.units import counted
 
 if TYPE_CHECKING:
     import pytest
 
-_AS_RUN = ("-p", "perfsuite", "--perf-internal-run")
+_AS_RUN = ("-p", "perfsuite", "--perf-internal-run", "--override-ini=perf_target=")
 
 
 class _Timed:
@@ -68,7 +69,7 @@ def _time_and_count(arguments: tuple[str, ...], folder: Path) -> ExitStatus:
     code = pytest.main([*_AS_RUN, *arguments], [timed])
     if timed.run is None:
         return ExitStatus.BAD_INPUT if code == pytest.ExitCode.USAGE_ERROR else ExitStatus.UNDECIDED
-    status = exit_status(timed.run)
+    status = exit_status(replace(timed.run, no_baselines=True))  # counting needs no baseline
     cases = sum(is_countable(case.record) for case in timed.run.cases)
     if status == ExitStatus.BAD_INPUT or code == pytest.ExitCode.INTERRUPTED or not cases:
         show("No counters were read" + (".\n" if cases else ": no case ran on a GPU.\n"))

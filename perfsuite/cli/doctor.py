@@ -4,7 +4,7 @@ import sys
 
 import click
 
-from perfsuite.core.runs import ExitStatus
+from perfsuite.model.runs import ExitStatus
 
 _COLOURS = {"ok": "green", "bad": "red", "unsure": "yellow"}
 
@@ -32,7 +32,7 @@ def doctor() -> None:
     except RuntimeError as error:  # how torch and the driver refuse
         show(Finding("error", str(error).partition("\n")[0], "bad"))
     if "bad" in statuses:
-        click.echo("Do not gate on this machine's timings until the lines marked bad are mended.")
+        click.echo("Do not gate on this machine's timings until the lines marked bad are fixed.")
         sys.exit(ExitStatus.FAILED)
     if "unsure" in statuses:
         click.echo(

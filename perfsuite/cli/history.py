@@ -15,10 +15,10 @@ from perfsuite.cli.console import (
     tolerance_option,
     without_garbage_collection,
 )
-from perfsuite.core.errors import InputError
-from perfsuite.core.units import parse_tolerance
+from perfsuite.errors import InputError
 from perfsuite.store.folders import json_files
 from perfsuite.store.history import read_log
+from perfsuite.units import parse_tolerance
 
 
 @click.command()
@@ -39,7 +39,7 @@ def history(
     keeps failing the gate.
     """
     # Here, so that the other commands start without numpy.
-    from perfsuite.core.history import history_of
+    from perfsuite.history.changes import history_of
     from perfsuite.report.history import render_history
 
     with plain_errors(), without_garbage_collection():

@@ -5,7 +5,8 @@ from pathlib import Path
 import click
 
 from perfsuite.cli.console import baselines_option, plain_errors, show
-from perfsuite.core.errors import InputError
+from perfsuite.errors import InputError
+from perfsuite.report.merges import superseded_text
 from perfsuite.report.updates import pruning_text
 from perfsuite.store.baselines import BaselineFolder
 from perfsuite.store.runs import read_own_run
@@ -38,6 +39,8 @@ def prune(dry_run: bool, run_file: Path | None, baselines: str | None) -> None:
             raise InputError(f"There is no folder of baselines at {folder.root}.")
         places = folder.places()
         orphans = find_orphans(setup, places, run)
+        superseded = folder.remove_superseded(dry_run=dry_run)
         if not dry_run:
             folder.remove(orphans)
+        show(superseded_text(superseded, dry_run=dry_run))
         show(pruning_text(orphans, len(places), folder.root, dry_run=dry_run))

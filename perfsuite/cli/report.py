@@ -5,7 +5,16 @@ from pathlib import Path
 
 import click
 
-from perfsuite.cli.console import check_output, format_option, output_option, plain_errors, show
+from perfsuite.cli.console import (
+    check_output,
+    explain,
+    explain_option,
+    format_option,
+    output_option,
+    plain_errors,
+    show,
+    without_garbage_collection,
+)
 from perfsuite.report.formats import render_runs
 from perfsuite.store.folders import files_of
 from perfsuite.store.runs import read_merged
@@ -15,14 +24,19 @@ from perfsuite.store.runs import read_merged
 @click.argument("runs", metavar="RUN...", nargs=-1, required=True, type=click.Path(path_type=Path))
 @format_option
 @output_option
-def report(runs: tuple[Path, ...], form: str, output: Path | None) -> None:
+@explain_option
+def report(runs: tuple[Path, ...], form: str, output: Path | None, explaining: bool) -> None:
     """Show a run file, and exit as that run did.
 
     RUN comes from --perf-json, or from pytest-benchmark's --benchmark-json. Several files, or a
-    folder of them, merge into one report by device, which exits as the gravest of them did.
+    folder of them, merge into one report by device, which exits as the worst of them did.
     """
-    with plain_errors():
+    with plain_errors(), without_garbage_collection():
         check_output(output, (file for path in runs for file in files_of(path)))
         merged = read_merged(runs)
         show(render_runs(merged, form), output)
-    sys.exit(merged.exit_status)
+        if explaining:
+            explain(merged.run.cases, form, output)
+        status = merged.exit_status
+        del merged  # or the collector's first pass would walk it
+    sys.exit(status)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from perfsuite.core.runs import ExitStatus, Run, exit_status
+from perfsuite.model.runs import ExitStatus, Run, exit_status
 
 if TYPE_CHECKING:
     import pytest
@@ -33,8 +33,10 @@ def run(arguments: tuple[str, ...]) -> None:
     Every argument goes to pytest, such as -k, -m and -v, and these:
       --perf-update=KINDS    record new, faster or slower cases (comma-separated), or all
       --perf-baselines=DIR   the folder of baselines (default: baselines, in the project's root)
+      --perf-no-baselines    measure only, as for `perfsuite compare`
       --perf-tolerance=2%    the slowdown to allow
       --perf-strict          also fail on new and inconclusive cases, or with no GPU
+      --perf-target=TARGETS  only compile, in a process for each target, such as sm_80,sm_90
       --perf-json=FILE       write the run, for `perfsuite report`
       --perf-html=FILE       write a report to open in a browser
     """
@@ -54,5 +56,5 @@ def run(arguments: tuple[str, ...]) -> None:
         pytest.ExitCode.NO_TESTS_COLLECTED: ExitStatus.UNDECIDED,
     }.get(code, ExitStatus.BAD_INPUT)  # type: ignore[call-overload]
     by_run = exit_status(watcher.run) if watcher.run else ExitStatus.OK
-    gravest_first = (ExitStatus.BAD_INPUT, ExitStatus.FAILED, ExitStatus.UNDECIDED, ExitStatus.OK)
-    sys.exit(min(by_pytest, by_run, key=gravest_first.index))
+    worst_first = (ExitStatus.BAD_INPUT, ExitStatus.FAILED, ExitStatus.UNDECIDED, ExitStatus.OK)
+    sys.exit(min(by_pytest, by_run, key=worst_first.index))

@@ -18,9 +18,9 @@ from typing import NoReturn
 
 import msgspec
 
-from perfsuite.core.code import Code
+from perfsuite.model.code import Code
 
-_LONGEST_MESSAGE = 300
+_MAX_MESSAGE = 300
 _PR_SET_PDEATHSIG = 1
 
 
@@ -92,7 +92,7 @@ class Job:
         # MLIR and LLVM say what is wrong on standard error, and not in the exception.
         log = self._log.read().decode(errors="replace")
         said = re.search(r"(?:error: |LLVM ERROR: |Assertion ).*", log)
-        detail = f" ({said[0][:_LONGEST_MESSAGE]})" if said else ""
+        detail = f" ({said[0][:_MAX_MESSAGE]})" if said else ""
         if status:
             how = signal.Signals(-status).name if status < 0 else f"status {status}"
             return Failure("abort", f"the compiler aborted with {how}{detail}")
@@ -112,4 +112,4 @@ def _failure(error: BaseException) -> Failure:
         text = quoted[2]
     lines = [line.strip() for line in text.splitlines() if line.strip()] or [repr(error)]
     line = next((line for line in lines if re.match(r"ptxas.*(error|fatal)", line)), lines[0])
-    return Failure(type(error).__name__, line[:_LONGEST_MESSAGE])
+    return Failure(type(error).__name__, line[:_MAX_MESSAGE])

@@ -3,7 +3,7 @@
 import functools
 import math
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -12,29 +12,24 @@ from unittest.mock import patch
 import torch
 import triton
 from msgspec.structs import replace
-from triton.compiler import make_backend
-from triton.runtime.autotuner import Autotuner
-from triton.runtime.cache import triton_key
-from triton.runtime.jit import JITFunction
 
+from perfsuite.codegen import triton_api
 from perfsuite.codegen.isolation import Failure, Job
+from perfsuite.codegen.operators import OperatorCounter
 from perfsuite.codegen.stand_in import standing_in_for
-from perfsuite.core.code import Code
-from perfsuite.core.devices import Device
-from perfsuite.core.errors import InputError
+from perfsuite.errors import InputError
 from perfsuite.gpu import binary
 from perfsuite.gpu.cuda_source import CompileError, CudaKernel
 from perfsuite.gpu.inputs import leaves
-
-_COMPILE = JITFunction.run
-# Triton's autotuner steps over a configuration that fails in these ways, and so do we.
-_RULED_OUT = ("CompileTimeAssertionFailure", "PTXASError")
+from perfsuite.hardware.devices import Device
+from perfsuite.model.code import Code, Launch, Operators
 
 
 class Compiled(NamedTuple):
     kernels: tuple[Code, ...]
     ruled_out: dict[str, str]  # why, by label
     used_triton: bool
+    operators: Operators
 
 
 class _Launch:
@@ -43,18 +38,24 @@ class _Launch:
     def __init__(self, name: str, config: str, job: Job) -> None:
         self.name, self.config, self.job = name, config, job
         self.label = f"{name}[{config}]" if config else name
+        self.grids: list[int | None] = []  # the blocks of each launch
 
     def code(self) -> Code:
         result = self.job.result()
         if isinstance(result, Failure):
             raise CompileError(f"{self.label} does not compile: {result.message}")
-        return replace(result, config=self.config)
+        assert result.launch is not None
+        return replace(result, config=self.config, launch=_over(self.grids, result.launch))
 
     @property
     def ruled_out(self) -> str | None:
         """Say why an autotuner would step over this configuration, if it would."""
         result = self.job.result()
-        skipped = self.config and isinstance(result, Failure) and result.kind in _RULED_OUT
+        skipped = (
+            self.config
+            and isinstance(result, Failure)
+            and result.kind in triton_api.SKIPPED_BY_AUTOTUNER
+        )
         return result.message if skipped and isinstance(result, Failure) else None
 
     @property
@@ -73,72 +74,71 @@ class _Launch:
     def _init_handles(self) -> None:
         pass
 
-    def __getitem__(self, grid: object) -> Callable[..., None]:
-        return lambda *args, **kwargs: None
+    def __getitem__(self, grid: Sequence[int]) -> Callable[..., None]:
+        return lambda *args, **kwargs: self.grids.append(_blocks(grid))
 
 
 class _Interceptor:
-    def __init__(self, capability: int, undo: ExitStack) -> None:
-        self._capability, self._undo = capability, undo
+    def __init__(self, card: Device, undo: ExitStack) -> None:
+        self._capability, self._sm_count, self._undo = card.capability, card.sm_count, undo
         self._binders: dict[int, Any] = {}
         self._config = ""
         # By specialisation, so that a loop of launches compiles once.
         self.triton: dict[tuple[int, str], _Launch] = {}
-        self.cuda: dict[tuple[CudaKernel, int], Code] = {}
+        self.cuda: dict[tuple[CudaKernel, int], tuple[Code, list[int | None]]] = {}
 
     def launch(self, kernel: Any, /, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> _Launch:
         if id(kernel) not in self._binders:
-            self._binders[id(kernel)] = kernel.create_binder()[-1]
-        _, *specialisation = self._binders[id(kernel)](*args, **kwargs)
+            self._binders[id(kernel)] = triton_api.binder_of(kernel)
+        arguments, *specialisation = self._binders[id(kernel)](*args, **kwargs)
         key = id(kernel), str(specialisation)
         if key not in self.triton:
             self._make_room()
             job = Job(functools.partial(self._compile, kernel, args, kwargs))
             self._undo.callback(job.cancel)
             self.triton[key] = _Launch(kernel.__name__, self._config, job)
+        if not warmup:
+            self.triton[key].grids.append(_blocks(grid(arguments) if callable(grid) else grid))
         return self.triton[key]
 
     def tune(self, tuner: Any, /, *args: Any, **kwargs: Any) -> _Launch | None:
         """Launch every configuration that the autotuner would try."""
-        named = dict(zip(tuner.arg_names, args, strict=False))
-        with patch.object(tuner, "nargs", named, create=True):
-            configs = tuner.prune_configs(kwargs) if len(tuner.configs) > 1 else tuner.configs
-        self._undo.enter_context(patch.object(tuner, "best_config", configs[0], create=True))
         launched = None
-        for config in configs:
-            settings = config.all_kwargs()
-            if config.pre_hook is not None:
-                config.pre_hook(named | kwargs | settings)
+        for settings in triton_api.each_config(tuner, args, kwargs, self._undo):
             with patch.object(self, "_config", _describe_config(settings)):
                 launched = tuner.fn.run(*args, **kwargs, **settings)
         return launched
 
     def launch_cuda(
-        self, kernel: CudaKernel, grid: object, block: tuple[int, ...], *args: object
+        self, kernel: CudaKernel, grid: tuple[int, ...], block: tuple[int, ...], *args: object
     ) -> None:
         threads = math.prod(block)
-        self.cuda[kernel, threads] = kernel.code(self._capability, threads)
+        if (kernel, threads) not in self.cuda:
+            self.cuda[kernel, threads] = kernel.code(self._capability, threads), []
+        self.cuda[kernel, threads][1].append(_blocks(grid))
 
-    def results(self) -> Compiled:
+    def results(self, operators: Operators) -> Compiled:
         launches = self.triton.values()
         viable = {launch.name for launch in launches if not launch.ruled_out}
         kept = (one for one in launches if not (one.ruled_out and one.name in viable))
-        kernels = (*(launch.code() for launch in kept), *self.cuda.values())
+        unlaunched = Launch(0, 0, self._sm_count)
+        cuda = (
+            replace(code, launch=_over(grids, unlaunched)) for code, grids in self.cuda.values()
+        )
+        kernels = (*(launch.code() for launch in kept), *cuda)
         ruled_out = {one.label: why for one in launches if (why := one.ruled_out)}
-        return Compiled(kernels, ruled_out, bool(launches))
+        return Compiled(kernels, ruled_out, bool(launches), operators)
 
     def _compile(self, kernel: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Code:
-        kernel.device_caches.clear()  # of a real GPU; this runs in a fork
-        compiled = _COMPILE(kernel, *args, grid=None, warmup=True, **kwargs)
-        return binary.triton_code(compiled, self._capability)
+        compiled = triton_api.compile_in_fork(kernel, args, kwargs)
+        unlaunched = Launch(0, 0, self._sm_count, binary.triton_settings(compiled))
+        return replace(binary.triton_code(compiled, self._capability), launch=unlaunched)
 
     def _make_room(self) -> None:
         running = [launch.job for launch in self.triton.values() if launch.job.running]
         if len(running) >= len(os.sched_getaffinity(0)):
             running[0].result()
-        # Each fork would otherwise hash the whole compiler, and ask ptxas for its version.
-        triton_key()
-        make_backend(triton.runtime.driver.active.get_current_target()).hash()
+        triton_api.prepare_to_fork()
 
 
 def compile_launcher(
@@ -149,25 +149,30 @@ def compile_launcher(
     tensors = [leaf for leaf in leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
     place = tensors[0].device if tensors else torch.device("meta")
     with ExitStack() as undo:
-        interceptor = _Interceptor(card.capability, undo)
+        interceptor = _Interceptor(card, undo)
         with (
+            OperatorCounter(place) as counter,
             standing_in_for(card, place),
-            patch.object(JITFunction, "run", _as_method(interceptor.launch)),
-            patch.object(Autotuner, "run", _as_method(interceptor.tune)),
-            patch.object(CudaKernel, "launch", _as_method(interceptor.launch_cuda)),
+            patch.object(torch.cuda, "synchronize", counter.synchronize),
+            patch.object(torch.accelerator, "synchronize", counter.synchronize),
+            triton_api.intercepting(interceptor.launch, interceptor.tune),
+            patch.object(CudaKernel, "launch", triton_api.as_method(interceptor.launch_cuda)),
             torch.compiler.set_stance("force_eager"),
         ):
-            try:
-                fn(*args, **kwargs)
-            except (RuntimeError, NotImplementedError) as error:
-                if "meta tensor" in str(error):
-                    error.add_note("This launcher reads values, so give it CPU tensors.")
-                raise
-        return interceptor.results()
+            fn(*args, **kwargs)
+        return interceptor.results(dict(sorted(counter.calls.items())))
 
 
-def _as_method(bound: Callable[..., object]) -> Callable[..., object]:
-    return lambda instance, /, *args, **kwargs: bound(instance, *args, **kwargs)
+def _blocks(grid: Sequence[int]) -> int | None:
+    try:
+        return math.prod(max(int(size), 0) for size in grid)
+    except RuntimeError:  # a size is a meta tensor
+        return None
+
+
+def _over(grids: list[int | None], launch: Launch) -> Launch | None:
+    launched = [blocks for blocks in grids if blocks]  # an empty grid launches nothing
+    return None if None in grids else replace(launch, count=len(launched), blocks=sum(launched))
 
 
 def _describe_config(settings: Mapping[str, object]) -> str:

@@ -1,18 +1,21 @@
 """Makes a record of compiled code from a launcher, from CUDA C++ or from a built file."""
 
 import os
+import re
 from collections.abc import Callable, Mapping
+from itertools import chain
 from pathlib import Path
 
 import triton
 from msgspec.structs import replace
 
 from perfsuite.codegen.launches import compile_launcher
-from perfsuite.core.errors import FileError, InputError
-from perfsuite.core.records import CodeRecord
-from perfsuite.core.targets import TARGETS
-from perfsuite.gpu import binary, cuda_source
+from perfsuite.errors import FileError, InputError
+from perfsuite.gpu import binary, cuda_source, nvrtc
+from perfsuite.gpu.compilation import Unit
 from perfsuite.gpu.inputs import describe
+from perfsuite.hardware.targets import TARGETS
+from perfsuite.model.records import CodeRecord
 
 Source = str | os.PathLike[str]
 
@@ -25,51 +28,78 @@ def of_launcher(
 ) -> CodeRecord:
     record = replace(blank, inputs=describe(args, kwargs, placed=False))
     try:
-        kernels, ruled_out, used_triton = compile_launcher(fn, args, kwargs, TARGETS[blank.device])
+        compiled = compile_launcher(fn, args, kwargs, TARGETS[blank.device])
     except (cuda_source.CompileError, binary.UnreadableBinaryError) as error:
         return replace(record, fault=str(error))
+    kernels, ruled_out, used_triton, operators = compiled
     if not kernels:
         fault = "the launcher launched no Triton kernel, and torch's own are not compiled here"
         return replace(record, fault=fault)
-    tool = ("triton", triton.__version__) if used_triton else ("nvrtc", cuda_source.nvrtc_version())
-    return _compiled_by(replace(record, kernels=kernels, ruled_out=ruled_out), *tool)
+    capability = TARGETS[blank.device].capability
+    tool = (
+        ("triton", triton.__version__) if used_triton else ("nvrtc", nvrtc.version_for(capability))
+    )
+    record = replace(record, kernels=kernels, ruled_out=ruled_out, operators=operators)
+    return _compiled_by(record, *tool)
 
 
-def of_source(blank: CodeRecord, source: Source) -> CodeRecord:
+def of_source(
+    blank: CodeRecord,
+    source: Source,
+    include_dirs: tuple[Path, ...] = (),
+    defines: tuple[str, ...] = (),
+) -> CodeRecord:
     """`source` is the text itself, or the path of a file."""
     capability = TARGETS[blank.device].capability
     is_text = isinstance(source, str) and ("{" in source or not source.endswith((".cu", ".cuh")))
+    path = Path("source.cu" if is_text else source)
+    unit = Unit(str(source) if is_text else _read_source(path), path, include_dirs, defines)
     try:
-        if is_text:
-            cubin = cuda_source.compile_text(str(source), Path("source.cu"), capability)
-        else:
-            cubin = cuda_source.compile_text(_read_source(Path(source)), Path(source), capability)
-        kernels = tuple(binary.read_cubin(cubin, capability))
+        cubin = cuda_source.compile_unit(unit, capability)
+        kernels = tuple(binary.read_cubin(cubin.data, capability))
     except (cuda_source.CompileError, binary.UnreadableBinaryError) as error:
         return replace(blank, fault=str(error))
     if not kernels:
         return replace(blank, fault="the source defines no kernel; instantiate a template one")
-    return _compiled_by(replace(blank, kernels=kernels), "nvrtc", cuda_source.nvrtc_version())
+    if cubin.tool == "nvcc":
+        kernels = tuple(replace(one, name=_without_file_hash(one.name)) for one in kernels)
+    return _compiled_by(replace(blank, kernels=kernels), cubin.tool, cubin.version)
 
 
 def of_built_file(blank: CodeRecord, path: Path, target: str | None) -> list[CodeRecord]:
-    """Return one record for each architecture in the file, or for `target` alone."""
+    """Return one record for each architecture in the file, or for `target` alone.
+
+    One that the disassembler cannot decode has a fault, and no kernels.
+    """
     if not path.is_file():
         raise FileError(f"Cannot inspect {path}: there is no such file.")
-    records: dict[str, CodeRecord] = {}
     try:
         cubins = binary.extract_cubins(path)
-        for capability, cubin in sorted(cubins, key=lambda pair: pair[0]):
-            name = f"sm_{capability}"
-            if target in (None, name) and (kernels := binary.read_cubin(cubin, capability)):
-                so_far = records.get(name, replace(blank, device=name, compiler="prebuilt"))
-                records[name] = replace(so_far, kernels=(*so_far.kernels, *kernels))
     except binary.UnreadableBinaryError as error:
         raise FileError(f"Cannot inspect {path}: {error}.") from None
+    records = []
+    for capability in sorted({one for one, _ in cubins if target in (None, f"sm_{one}")}):
+        record = replace(blank, device=f"sm_{capability}", compiler="prebuilt")
+        own = (binary.read_cubin(data, one) for one, data in cubins if one == capability)
+        try:
+            if kernels := tuple(chain.from_iterable(own)):
+                records.append(replace(record, kernels=kernels))
+        except binary.UnreadableBinaryError as error:
+            records.append(replace(record, fault=str(error)))
     if not records:
         which = f"machine code for {target}" if target else "machine code for a GPU"
         raise InputError(f"{path} holds no kernel's {which}.")
-    return list(records.values())
+    if all(record.fault for record in records):
+        raise FileError(f"Cannot inspect {path}: {records[0].fault}.")
+    return records
+
+
+def _without_file_hash(name: str) -> str:
+    """nvcc names an anonymous namespace after the path that it compiles, which is temporary."""
+    found = re.search(r"(\d+)_GLOBAL__N__", name)
+    if found is None:
+        return name
+    return f"{name[: found.start()]}12_GLOBAL__N_1{name[found.end(1) + int(found[1]) :]}"
 
 
 def _read_source(path: Path) -> str:

@@ -1,11 +1,10 @@
-"""Makes torch, Triton and perfsuite answer as the target's card while a launcher runs."""
+"""Makes torch, Triton and perfsuite answer as the target's GPU, for a launcher or a process."""
 
-import inspect
-import traceback
+import uuid
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from types import SimpleNamespace
-from typing import Any, TypeVar
+from typing import Any
 from unittest.mock import patch
 
 import torch
@@ -14,65 +13,109 @@ import torch
 import torch._dynamo
 import torch.utils._triton
 import triton
-from triton.backends.compiler import GPUTarget
+from torch._dynamo import device_interface
+from torch._library.triton import set_wrap_triton_enabled
 
-from perfsuite.codegen.tensors import passing_for_cuda
-from perfsuite.core.architectures import architecture
-from perfsuite.core.devices import Device
+from perfsuite.codegen import queries, triton_api
+from perfsuite.codegen.tensors import allocating_on, passing_for_cuda
 from perfsuite.gpu import query
+from perfsuite.hardware.architectures import architecture
+from perfsuite.hardware.devices import Device
 
-_T = TypeVar("_T")
-_REGISTERS_AN_SM = 65536
-_CACHING_CALLERS: set[Any] = set()
+_META = torch.device("meta")
+_MARKS = ("range_push", "range_pop", "mark")
+_DEFAULT_CUDA = "13.0"  # of torch's default build
+_FIRST_CUDA_FOR_BLACKWELL = (12, 8)
 
 
 @contextmanager
 def standing_in_for(card: Device, place: torch.device) -> Iterator[None]:
-    """Everything is put back afterwards. Tensors that ask for "cuda" go to `place`."""
-    _forget_answers()
-    with ExitStack() as stack:
-        stack.callback(_forget_answers)
-        stack.enter_context(patch.multiple(torch.cuda, **_torch_answers(card)))
-        stack.enter_context(patch.object(triton.runtime.driver, "_active", _Driver(card, place)))
-        stack.enter_context(query.describing(_always(card)))
-        stack.enter_context(passing_for_cuda(place))
+    """For a launcher. Tensors that ask for "cuda" go to `place`, and those there pass for CUDA."""
+    with _answering_as(card, place), passing_for_cuda(place):
         yield
 
 
-def _always(answer: _T) -> Callable[..., _T]:
-    def respond(*args: object, **kwargs: object) -> _T:
-        _note_caching_callers()
-        return answer
+@contextmanager
+def whole_process_as(card: Device, on_use: Callable[[], None]) -> Iterator[None]:
+    """For all else that the process runs, where "cuda" is the meta device and launches do nothing.
 
-    return respond
+    `on_use` is called before each such allocation or launch, and may raise.
+    """
+
+    def launch(*args: object, **kwargs: object) -> None:
+        on_use()
+
+    interpreted = triton.knobs.runtime.interpret
+    with (
+        _answering_as(card, _META),
+        allocating_on(_META, on_use),
+        nullcontext() if interpreted else triton_api.intercepting(launch, launch),
+    ):
+        yield
 
 
-def _note_caching_callers() -> None:
-    """Find the likes of `@cache def is_hopper()`, which would keep one target's answer for all."""
-    for frame, _ in traceback.walk_stack(inspect.currentframe()):
-        if frame.f_globals.get("__name__") == "perfsuite.codegen.launches":
-            return
-        outer, *inner = frame.f_code.co_qualname.split(".")
-        function = frame.f_globals.get(outer)
-        for name in inner:
-            function = getattr(function, name, None)
-        if hasattr(function, "cache_clear"):
-            _CACHING_CALLERS.add(function)
+@contextmanager
+def _answering_as(card: Device, place: torch.device) -> Iterator[None]:
+    def answer(value: Any) -> Callable[..., Any]:
+        def respond(*args: object, **kwargs: object) -> Any:
+            queries.note(card.capability)
+            return value
+
+        return respond
+
+    cuda: dict[str, Any] = {name: answer(value) for name, value in _cuda_answers(card).items()}
+    cuda |= dict.fromkeys(("device", "device_of", "stream", "Stream", "Event"), _Inert)
+    marks: dict[str, Any] = dict.fromkeys(_MARKS, _ignore)
+    private: dict[str, Any] = {name: answer(value) for name, value in _private_answers().items()}
+    # torch.compile's table holds torch.cuda's functions themselves.
+    table = device_interface.CudaInterface
+    in_table: dict[str, Any] = {
+        name: staticmethod(cuda[name]) for name in cuda.keys() & vars(table)
+    }
+    with ExitStack() as stack:
+        stack.callback(_forget_answers)
+        for patcher in (
+            patch.multiple(torch.cuda, **cuda),
+            patch.multiple(torch.cuda.nvtx, **marks),
+            patch.multiple(torch._C, create=True, **private),
+            patch.multiple(torch.version, cuda=_cuda_version(card), hip=None),
+            patch.object(torch.backends.cuda, "is_built", answer(True)),
+            patch.multiple(table, **in_table),
+            patch.dict(device_interface.caching_worker_device_properties, clear=True),
+            set_wrap_triton_enabled(False),  # so its kernels are launched as any other is
+            triton_api.driver_for(card, place, answer),
+            query.describing(answer(card)),
+        ):
+            stack.enter_context(patcher)
+        _forget_answers()
+        yield
 
 
 def _forget_answers() -> None:
-    for function in (*_CACHING_CALLERS, *vars(torch.utils._triton).values()):
+    of_torch = (torch.get_device_module, *vars(torch.utils._triton).values())
+    for function in (*queries.CACHING_CALLERS, *of_torch):
         if hasattr(function, "cache_clear"):
             function.cache_clear()
 
 
-def _torch_answers(card: Device) -> dict[str, Any]:
+def _cuda_version(card: Device) -> str:
+    """Return that of this build of torch, if it could run on the target."""
+    built_for = torch.version.cuda or _DEFAULT_CUDA
+    too_old = tuple(map(int, built_for.split(".")[:2])) < _FIRST_CUDA_FOR_BLACKWELL
+    return _DEFAULT_CUDA if too_old and card.capability >= 100 else built_for
+
+
+def _cuda_answers(card: Device) -> dict[str, object]:
     limits = architecture(card.capability).limits
     major, minor = divmod(card.capability, 10)
     properties = SimpleNamespace(
         name=card.name,
+        gcnArchName=card.name,  # as in CUDA builds
+        uuid=uuid.UUID(int=0),
         major=major,
         minor=minor,
+        is_integrated=0,
+        is_multi_gpu_board=0,
         multi_processor_count=card.sm_count,
         total_memory=card.memory_bytes,
         L2_cache_size=card.l2_bytes,
@@ -81,23 +124,45 @@ def _torch_answers(card: Device) -> dict[str, Any]:
         shared_memory_per_multiprocessor=limits.shared_bytes,
         max_threads_per_multi_processor=32 * limits.warps,
         max_threads_per_block=1024,
-        regs_per_multiprocessor=_REGISTERS_AN_SM,
+        regs_per_multiprocessor=triton_api.REGISTERS_PER_SM,
         warp_size=32,
     )
-    answers = {
+    return {
         # torch's capability and name queries go through this one, however they were imported.
         "get_device_properties": properties,
+        "get_arch_list": [f"sm_{card.capability}"],
+        "mem_get_info": (card.memory_bytes, card.memory_bytes),
         "is_available": True,
         "is_bf16_supported": True,
         "device_count": 1,
         "current_device": 0,
         "current_stream": _Inert(),
+        "default_stream": _Inert(),
         "is_current_stream_capturing": False,
-        "synchronize": None,
-        "set_device": None,
+        "get_rng_state": torch.zeros(16, dtype=torch.uint8, device="cpu"),
+        **dict.fromkeys(("init", "synchronize", "set_device", "set_stream", "set_rng_state")),
+        "reset_peak_memory_stats": None,
     }
-    inert = dict.fromkeys(("device", "stream", "Stream", "Event"), _Inert)
-    return {name: _always(answer) for name, answer in answers.items()} | inert
+
+
+def _private_answers() -> dict[str, object]:
+    """What `torch.accelerator` calls, and the raw stream, which launchers read for speed."""
+    return {
+        "_accelerator_getAccelerator": torch.device("cuda"),
+        "_get_accelerator": torch.device("cuda"),
+        "_accelerator_getDeviceIndex": 0,
+        "_accelerator_exchangeDevice": 0,
+        "_accelerator_maybeExchangeDevice": 0,
+        "_accelerator_setDeviceIndex": None,
+        "_accelerator_getStream": _Inert(),
+        "_accelerator_setStream": None,
+        "_accelerator_synchronizeDevice": None,
+        "_cuda_getCurrentRawStream": 0,
+    }
+
+
+def _ignore(*args: object, **kwargs: object) -> None:
+    pass
 
 
 class _Inert(nullcontext[None]):
@@ -108,22 +173,4 @@ class _Inert(nullcontext[None]):
     def __init__(self, *args: object, **kwargs: object) -> None:
         super().__init__()
 
-    def _ignore(self, *args: object, **kwargs: object) -> None:
-        pass
-
     synchronize = wait = wait_stream = wait_event = record = record_event = _ignore
-
-
-class _Driver:
-    def __init__(self, card: Device, place: torch.device) -> None:
-        self.get_current_target = _always(GPUTarget("cuda", card.capability, 32))
-        self.get_current_device = self.get_current_stream = _always(0)
-        self.get_device_capability = _always(divmod(card.capability, 10))
-        self.get_active_torch_device = _always(place)
-        properties = {
-            "max_shared_mem": card.shared_limit,
-            "max_num_regs": _REGISTERS_AN_SM,
-            "multiprocessor_count": card.sm_count,
-            "warpSize": 32,
-        }
-        self.utils = SimpleNamespace(get_device_properties=_always(properties))

@@ -5,19 +5,18 @@ from contextlib import nullcontext
 import torch
 
 from perfsuite.timing.call import Call
+from perfsuite.timing.measuring import gpu_index
 from perfsuite.timing.request import Request
-from perfsuite.timing.rounds import card_index
 
 
 def profile_call(request: Request, label: str) -> None:
     """Its kernels fall in an NVTX range named `label`, whichever thread launches them."""
-    index = card_index(request)
+    index = gpu_index(request)
     with nullcontext() if index is None else torch.cuda.device(index):
         call = Call(request.fn, request.args, request.kwargs, request.setup)
         try:
-            call.warm_up(None, None, 0)  # the output was checked when the call was timed
-            call.prepare()
-            call()  # some calls settle only on their second, as torch.compile's graphs do
+            call.first()  # the output was checked when the call was timed
+            call.second()
             call.prepare()
             torch.cuda.synchronize()
             opened = torch.cuda.nvtx.range_start(label)
@@ -29,4 +28,4 @@ def profile_call(request: Request, label: str) -> None:
                 torch.cuda.profiler.stop()
                 torch.cuda.nvtx.range_end(opened)
         finally:
-            call.arguments.put_back()
+            call.state.put_back()

@@ -5,8 +5,8 @@ import re
 import uuid
 from pathlib import Path
 
-from perfsuite.core.records import Record
-from perfsuite.core.runs import Run
+from perfsuite.model.records import Record
+from perfsuite.model.runs import Run
 from perfsuite.store.runs import read_run, write_run
 
 VARIABLE = "PERFSUITE_INTERNAL_COUNTERS"

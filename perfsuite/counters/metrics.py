@@ -6,7 +6,9 @@ same on every chip from Turing to Blackwell, which DRAM's separate reads and wri
 
 from collections.abc import Mapping, Sequence
 
-from perfsuite.core.counters import SECTOR_BYTES, Counters
+from perfsuite.hardware.architectures import architecture
+from perfsuite.hardware.devices import Device
+from perfsuite.model.counters import SECTOR_BYTES, Counters
 
 # One launch's metrics, by name. Those that the chip lacks are left out.
 Readings = Mapping[str, float]
@@ -34,6 +36,12 @@ METRICS = (
     *(*_CONFLICTS, *_SHARED_ACCESSES, *_LOCAL_SECTORS, _CYCLES, _OCCUPANCY, _OCCUPANCY_LIMIT),
 )
 _DIGITS = 4
+
+
+def metrics_for(devices: Sequence[Device]) -> list[str]:
+    """Leave out DRAM, which integrated GPUs do not count, unless all are known to be discrete."""
+    discrete = devices and not any(architecture(one.capability).integrated for one in devices)
+    return [name for name in METRICS if discrete or name != _DRAM]
 
 
 def add_up(launches: Sequence[Readings]) -> Counters:

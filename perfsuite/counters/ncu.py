@@ -13,8 +13,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from perfsuite.core.errors import InputError
 from perfsuite.counters.metrics import METRICS, Readings
+from perfsuite.errors import InputError
 
 # Its installers do not put it on the PATH.
 _USUAL_PLACES = ("usr/local/cuda/bin/ncu", "opt/nvidia/nsight-compute/*/ncu")
@@ -28,7 +28,6 @@ _OPTIONS = (
     "--nvtx",
     "--check-exit-code=no",
     "--disable-extra-suffixes",
-    f"--metrics={','.join(METRICS)}",
 )
 _RANGES_COLUMN = "Start/Stop_Range"
 _STOPPING_S = 5
@@ -69,7 +68,7 @@ class Launch(NamedTuple):
 class Profile(NamedTuple):
     launches: list[Launch]
     trouble: str | None  # what Nsight Compute complained of, and how to fix that
-    last_words: str  # of the program
+    last_line: str  # of the program's output
     interrupted: bool
 
 
@@ -88,15 +87,21 @@ def find_ncu() -> Path:
     )
 
 
-def profile(ncu: Path, command: Sequence[str], stem: Path, variables: Mapping[str, str]) -> Profile:
+def profile(
+    ncu: Path,
+    command: Sequence[str],
+    stem: Path,
+    variables: Mapping[str, str],
+    metrics: Sequence[str],
+) -> Profile:
     """Count the kernels that `command` launches between its starts and stops of the profiler.
 
     Nsight Compute's files are named after `stem`.
     """
     report, log = stem.with_suffix(".ncu-rep"), stem.with_suffix(".log")
-    files = (f"--export={report}", f"--log-file={log}")
+    chosen = (f"--metrics={','.join(metrics)}", f"--export={report}", f"--log-file={log}")
     try:
-        ran, interrupted = _run([str(ncu), *_OPTIONS, *files, *command], variables), False
+        ran, interrupted = _run([str(ncu), *_OPTIONS, *chosen, *command], variables), False
     except KeyboardInterrupt:  # it still writes the report of what it had counted
         ran, interrupted = subprocess.CompletedProcess(command, 1, "", ""), True
     said = (log.read_text("utf-8", "replace") if log.exists() else "") + ran.stdout + ran.stderr
@@ -107,8 +112,8 @@ def profile(ncu: Path, command: Sequence[str], stem: Path, variables: Mapping[st
         read = _run([str(ncu), *reading, "--print-units=base"], {"LC_ALL": "C"})
         launches = read_launches(read.stdout)
         said += read.stdout + read.stderr if read.returncode else ""
-    last_words = (ran.stderr.strip() or ran.stdout.strip()).rpartition("\n")[2]
-    return Profile(launches, None if interrupted else diagnose(said), last_words, interrupted)
+    last_line = (ran.stderr.strip() or ran.stdout.strip()).rpartition("\n")[2]
+    return Profile(launches, None if interrupted else diagnose(said), last_line, interrupted)
 
 
 def read_launches(text: str) -> list[Launch]:

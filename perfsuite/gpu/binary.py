@@ -13,14 +13,15 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from perfsuite.core.architectures import architecture
-from perfsuite.core.code import Code
-from perfsuite.core.occupancy import occupancy
 from perfsuite.gpu import sass
+from perfsuite.hardware.architectures import architecture
+from perfsuite.hardware.occupancy import occupancy
+from perfsuite.model.code import Code
 
 # For a kernel that states no launch bounds, and whose launch is not seen.
 ASSUMED_THREADS = 256
 
+_MAX_SETTING = 40
 _ELF_RELOCATABLE = b"\x01\x00"
 _RESOURCES = re.compile(r"Function (\S+):\s+REG:(\d+) STACK:(\d+|UNKNOWN) SHARED:(\d+)")
 _BOUNDS = re.compile(r"EIATTR_(?:MAX_THREADS|REQNTID)\s+Format:.*\s+Value:\s*(\w+) (\w+) (\w+)")
@@ -49,7 +50,23 @@ def triton_code(compiled: Any, capability: int) -> Code:
     )
     # Triton's shared memory is dynamic, so the binary does not hold its size.
     launched = as_launched(code, capability, 32 * metadata.num_warps, metadata.shared)
-    return replace(launched, fp8_widened=widened)
+    columns = getattr(metadata, "tmem_size", None) or 0
+    return replace(launched, fp8_widened=widened, tensor_columns=columns)
+
+
+def triton_settings(compiled: Any) -> dict[str, str]:
+    """List what a `CompiledKernel` was compiled with: its warps, stages and plain constexprs."""
+    source, metadata = compiled.src, compiled.metadata
+    settings = {"num_warps": metadata.num_warps, "num_stages": metadata.num_stages}
+    for parameter in source.fn.params:
+        if parameter.is_constexpr:
+            value = source.constants.get((parameter.num,))
+            settings[parameter.name] = getattr(value, "value", value)
+    return {
+        name: str(value)[:_MAX_SETTING]
+        for name, value in settings.items()
+        if isinstance(value, int | float | str)
+    }
 
 
 def as_launched(code: Code, capability: int, threads: int, dynamic_bytes: int = 0) -> Code:
@@ -132,6 +149,9 @@ def _disassemble(cubin: bytes, capability: int) -> list[Code]:
             stores=listing.widths("STG"),
             wgmma_waits=waits,
             wgmma_loop_waits=loop_waits,
+            fp64=listing.fp64(),
+            atomics=listing.widths("ATOMG", "REDG", "RED", "ATOM"),
+            copies_in_flight=listing.copies_in_flight(),
         )
         kernels.append(as_launched(code, capability, bounds.get(name, ASSUMED_THREADS)))
     return kernels
@@ -160,7 +180,7 @@ def _tool(name: str, *arguments: str | Path, folder: str | None = None) -> str:
 def _reader_digest() -> bytes:
     """Identify the code that turns a cubin into facts, so that a change to it drops the cache."""
     package = Path(__file__).parents[1]
-    names = ("gpu/binary", "gpu/sass", "core/architectures", "core/code", "core/occupancy")
+    names = ("gpu/binary", "gpu/sass", "hardware/architectures", "hardware/occupancy", "model/code")
     return hashlib.sha256(
         b"".join((package / f"{name}.py").read_bytes() for name in names)
     ).digest()

@@ -5,7 +5,7 @@ import uuid
 
 
 @functools.cache
-def visible_cards() -> tuple[str, ...]:
+def visible_gpus() -> tuple[str, ...]:
     """Return their UUIDs in torch's order, which follows CUDA_VISIBLE_DEVICES."""
     try:
         from cuda.bindings import driver

@@ -1,8 +1,7 @@
-"""Compiles and launches CUDA C++ through NVRTC, which comes with torch: no nvcc is needed."""
+"""Compiles and launches CUDA C++. Device code needs only NVRTC, which comes from pip."""
 
 import ctypes
 import functools
-import importlib.util
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,17 +9,15 @@ from typing import Any
 
 import torch
 
-from perfsuite.core.code import Code
-from perfsuite.gpu import binary
+from perfsuite.gpu import binary, nvcc, nvrtc
+from perfsuite.gpu.compilation import CompileError as CompileError
+from perfsuite.gpu.compilation import Cubin, OldCompilerError, Unit
 from perfsuite.gpu.query import current_device
+from perfsuite.model.code import Code
 
-# These take the "a" suffix, without which WGMMA, tcgen05 and FP4 instructions are refused.
-_SUFFIXED = (90, 100, 103, 120, 121)
 _SHARED_WITHOUT_OPT_IN = 48 * 1024
-
-
-class CompileError(Exception):
-    """The target cannot compile a kernel."""
+_HOST_CODE = re.compile(r"not allowed in JIT mode|host (function|variable)")
+_MISSING_HEADER = re.compile(r"(cannot|could not) open source file")
 
 
 @dataclass(frozen=True)
@@ -54,39 +51,36 @@ class CudaKernel:
 
 def compile_text(text: str, path: Path, capability: int) -> bytes:
     """Compile source to a cubin. `path` names it in errors, and its folder may hold headers."""
-    from cuda.bindings import nvrtc
+    return compile_unit(Unit(text, path), capability).data
 
-    suffix = "a" if capability in _SUFFIXED else ""
-    options = [f"--gpu-architecture=sm_{capability}{suffix}", "--std=c++17"]
-    options += [f"--include-path={folder}" for folder in (path.parent, *_header_folders())]
-    program = _checked(nvrtc.nvrtcCreateProgram(text.encode(), path.name.encode(), 0, [], []))
+
+def compile_unit(unit: Unit, capability: int) -> Cubin:
+    """Compile with NVRTC, so that machines with and without a toolkit agree, or else with nvcc."""
     try:
-        (status,) = nvrtc.nvrtcCompileProgram(program, len(options), list(map(str.encode, options)))
-        if status:
-            log = bytearray(_checked(nvrtc.nvrtcGetProgramLogSize(program)))
-            _checked(nvrtc.nvrtcGetProgramLog(program, log))
-            said = re.search(r".*(error|fatal).*", log.decode(errors="replace"))
-            raise CompileError(f"{path.name} does not compile: {said[0] if said else status.name}")
-        cubin = bytearray(_checked(nvrtc.nvrtcGetCUBINSize(program)))
-        _checked(nvrtc.nvrtcGetCUBIN(program, cubin))
-        return bytes(cubin)
-    finally:
-        nvrtc.nvrtcDestroyProgram(program)
-
-
-def nvrtc_version() -> str:
-    from cuda.bindings import nvrtc
-
-    _, major, minor = nvrtc.nvrtcVersion()
-    return f"{major}.{minor}"
-
-
-def _header_folders() -> list[Path]:
-    # Triton carries the toolkit's headers, such as cuda_fp16.h and mma.h.
-    triton = importlib.util.find_spec("triton")
-    return (
-        [Path(triton.origin).parent / "backends/nvidia/include"] if triton and triton.origin else []
-    )
+        return nvrtc.compile_unit(unit, capability)
+    except (CompileError, OldCompilerError) as error:
+        failure = error
+    said, too_old = str(failure), isinstance(failure, OldCompilerError)
+    if program := nvcc.find():
+        try:
+            return nvcc.compile_unit(program, unit, capability)
+        except (CompileError, OldCompilerError) as error:
+            if too_old or _HOST_CODE.search(said) or _MISSING_HEADER.search(said):
+                failure = error  # NVRTC did not get as far as the kernels
+    elif _HOST_CODE.search(said):
+        raise CompileError(
+            f"{unit.path.name} has host code, which only nvcc compiles, and there is no nvcc on "
+            f"PATH or in CUDA_HOME: install the CUDA toolkit, or put the kernels in a file of "
+            f"their own ({said.partition(': ')[0]})"
+        )
+    elif _MISSING_HEADER.search(said):
+        failure = CompileError(
+            f"{said}: give its folder in include_dirs= or, if it is for host code, install the "
+            "CUDA toolkit, since only nvcc compiles that and there is none on PATH or in CUDA_HOME"
+        )
+    if isinstance(failure, OldCompilerError):
+        raise failure
+    raise CompileError(f"{unit.path.name} does not compile: {failure}")
 
 
 @functools.cache

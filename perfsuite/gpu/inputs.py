@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 import torch
 
-_LONGEST_DESCRIPTION = 240
-_LONGEST_STRING = 32
-_LONGEST_COLLECTION = 16
-_SMALLEST_POINTER = 2**40
+_MAX_DESCRIPTION = 240
+_MAX_STRING = 32
+_MAX_COLLECTION = 16
+_MIN_POINTER = 2**40
 
 
 def leaves(value: object) -> Iterator[object]:
@@ -42,9 +42,9 @@ def describe(args: tuple[object, ...], kwargs: Mapping[str, object], *, placed: 
         [_describe(arg, (), placed) for arg in args]
         + [f"{name}={_describe(kwargs[name], (), placed)}" for name in sorted(kwargs)]
     )
-    if len(text) <= _LONGEST_DESCRIPTION:
+    if len(text) <= _MAX_DESCRIPTION:
         return text
-    return f"{text[: _LONGEST_DESCRIPTION - 9]}…{hashlib.sha256(text.encode()).hexdigest()[:8]}"
+    return f"{text[: _MAX_DESCRIPTION - 9]}…{hashlib.sha256(text.encode()).hexdigest()[:8]}"
 
 
 def _children(value: Any) -> dict[object, object] | None:
@@ -70,7 +70,7 @@ def _describe(value: Any, parents: tuple[int, ...], placed: bool) -> str:
         return _describe_scalar(value)
     if id(value) in parents:
         return "…"
-    if len(children) > _LONGEST_COLLECTION and not any(
+    if len(children) > _MAX_COLLECTION and not any(
         isinstance(leaf, torch.Tensor | np.ndarray) for leaf in leaves(value)
     ):
         return f"{type(value).__name__}[{len(children)}]"  # data, which may be random
@@ -101,10 +101,10 @@ def _describe_scalar(value: object) -> str:
     if isinstance(value, enum.Enum):
         return value.name
     if isinstance(value, Integral):
-        return str(value) if abs(int(value)) < _SMALLEST_POINTER else "int"
+        return str(value) if abs(int(value)) < _MIN_POINTER else "int"
     if isinstance(value, Real):
         return f"{float(value):.6g}"
-    if isinstance(value, str) and len(value) <= _LONGEST_STRING and "/" not in value:
+    if isinstance(value, str) and len(value) <= _MAX_STRING and "/" not in value:
         return repr(value)
     if isinstance(value, bytes | bytearray | range | set | frozenset):
         return f"{type(value).__name__}[{len(value)}]"

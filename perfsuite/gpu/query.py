@@ -4,44 +4,43 @@ import functools
 import hashlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
 from typing import Any
 
 import torch
 
-from perfsuite.core.devices import NO_GPU, Device
 from perfsuite.gpu import nvml
+from perfsuite.hardware.devices import NO_GPU, Device
 
-_TARGET: ContextVar[Callable[[], Device] | None] = ContextVar("target", default=None)
+_TARGETS: list[Callable[[], Device]] = []  # the last answers, in every thread
 
 
 def has_gpu() -> bool:
-    # ROCm builds answer to torch.cuda too, but nothing here can drive their cards.
-    return torch.cuda.is_available() and not torch.version.hip
+    # ROCm builds answer to torch.cuda too, but nothing here can drive their GPUs.
+    return not _TARGETS and torch.cuda.is_available() and not torch.version.hip
 
 
 def current_device() -> Device:
-    if target := _TARGET.get():
-        return target()
+    if _TARGETS:
+        return _TARGETS[-1]()
     return _describe(torch.cuda.current_device()) if has_gpu() else NO_GPU
 
 
 @contextmanager
 def describing(target: Callable[[], Device]) -> Iterator[None]:
-    """Have `current_device` answer for a compile target."""
-    token = _TARGET.set(target)
+    """Have `current_device` answer for a compile target, which `has_gpu` does not count."""
+    _TARGETS.append(target)
     try:
         yield
     finally:
-        _TARGET.reset(token)
+        _TARGETS.pop()
 
 
 def current_uuid() -> str:
     return str(torch.cuda.get_device_properties(torch.cuda.current_device()).uuid)
 
 
-def current_card() -> str:
-    """Identify the physical card, without putting its UUID in files that get published."""
+def current_gpu_id() -> str:
+    """Identify the physical GPU, without putting its UUID in files that get published."""
     return hashlib.sha256(current_uuid().encode()).hexdigest()[:12]
 
 
@@ -51,7 +50,7 @@ def _describe(index: int) -> Device:
     # Grace systems reach the host over NVLink, so their PCIe link says nothing.
     on_grace = properties.name.startswith(("NVIDIA GH", "NVIDIA GB"))
     name = properties.name
-    # A slice must not be held to the whole card's datasheet and baselines.
+    # A slice must not be held to the whole GPU's datasheet and baselines.
     if "MIG" not in name and nvml.is_slice(str(properties.uuid)):
         name += f" MIG {properties.multi_processor_count} SMs"
     return Device(

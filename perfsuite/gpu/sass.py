@@ -20,6 +20,9 @@ _FAMILIES = {
     "fp8": {"QMMA", "QGMMA", "UTCQMMA"},
     "fp4": {"OMMA", "UTCOMMA"},
 }
+_FP64 = {"DADD", "DMUL", "DFMA", "DSETP", "DMNMX"}
+_CONVERSIONS = {"F2F", "F2I", "I2F", "FRND"}
+_VECTOR = re.compile(r"B?F(16|32)x(\d)")
 _WIDTHS = {"U8": 1, "S8": 1, "U16": 2, "S16": 2, "64": 8, "128": 16, "256": 32}
 
 
@@ -31,7 +34,12 @@ class Instruction(NamedTuple):
 
     @property
     def width(self) -> int:
-        return next((_WIDTHS[part] for part in self.modifiers if part in _WIDTHS), 4)
+        for part in self.modifiers:
+            if part in _WIDTHS:
+                return _WIDTHS[part]
+            if vector := _VECTOR.fullmatch(part):  # as atomics state it
+                return int(vector[1]) // 8 * int(vector[2])
+        return 4
 
 
 class Listing(NamedTuple):
@@ -47,6 +55,30 @@ class Listing(NamedTuple):
         counts = Counter(one.width for one in self.instructions if one.opcode in opcodes)
         return dict(sorted(counts.items()))
 
+    def fp64(self) -> int:
+        return sum(
+            one.opcode in _FP64 or (one.opcode in _CONVERSIONS and "F64" in one.modifiers)
+            for one in self.instructions
+        )
+
+    def copies_in_flight(self) -> bool | None:
+        """Tell whether loops load ahead of the step that needs the data. None if none copies."""
+        indices = list(enumerate(self.instructions))
+        opcodes = {one.opcode for one in self.instructions}
+        if not opcodes & {"LDGSTS", "UTMALDG"}:
+            return None
+        depths = self._loop_depths()
+        if waits := [
+            (depths[index], not one.operands.strip().endswith("0x0"))
+            for index, one in indices
+            if one.opcode == "DEPBAR" and depths[index] and "LDGSTS" in opcodes
+        ]:
+            return max(waits)[1]
+        # A wait for TMA does not say what it leaves, but a pipeline is filled before its loop.
+        loads = {depths[index] for index, one in indices if one.opcode == "UTMALDG"}
+        specialised = "USETMAXREG" in opcodes  # so that some warps do nothing but load
+        return specialised or len(loads) > 1 if any(loads) else None
+
     def spill_bytes(self) -> int:
         """Count the frame's bytes that are both stored and loaded at fixed offsets.
 
@@ -61,8 +93,8 @@ class Listing(NamedTuple):
             for index, one in enumerate(self.instructions)
             if one.opcode == "WARPGROUP" and "DEPBAR" in one.modifiers
         }
-        looping = self._in_loops() if waits else set()
-        return len(waits), sum(full and index in looping for index, full in waits.items())
+        depths = self._loop_depths() if waits else []
+        return len(waits), sum(full and depths[index] > 0 for index, full in waits.items())
 
     def _frame_bytes(self, opcode: str) -> set[int]:
         touched: set[int] = set()
@@ -72,18 +104,30 @@ class Listing(NamedTuple):
                 touched.update(range(start, start + one.width))
         return touched
 
-    def _in_loops(self) -> set[int]:
+    def _loop_depths(self) -> list[int]:
+        """Count the loops around each instruction."""
         # A backward branch is not enough to go by: a barrier's retries sit at the kernel's end
         # and jump back into its body. So find the cycles of the control flow.
         from scipy.sparse import coo_array
         from scipy.sparse.csgraph import connected_components
 
-        sources, targets = zip(*self._edges(), strict=True)
         size = len(self.instructions) + 1
-        graph = coo_array(([1] * len(sources), (sources, targets)), shape=(size, size))
-        components = connected_components(graph, connection="strong")[1].tolist()
-        sizes = Counter(components)
-        return {index for index, component in enumerate(components) if sizes[component] > 1}
+        depths, edges = [0] * size, list(self._edges())
+        while edges:
+            sources, targets = zip(*edges, strict=True)
+            graph = coo_array(([1] * len(edges), (sources, targets)), shape=(size, size))
+            components = connected_components(graph, connection="strong")[1].tolist()
+            sizes, heads = Counter(components), dict[int, int]()
+            for index, component in enumerate(components):
+                depths[index] += sizes[component] > 1
+                heads.setdefault(component, index)
+            # With no way back to the head of a loop, the cycles that remain are the loops in it.
+            edges = [
+                (source, target)
+                for source, target in edges
+                if components[source] == components[target] and target != heads[components[target]]
+            ]
+        return depths
 
     def _edges(self) -> Iterator[tuple[int, int]]:
         for index, one in enumerate(self.instructions):

@@ -5,7 +5,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from perfsuite.core.work import Work
+from perfsuite.hardware.work import Work
 
 _ELEMENTWISE_BLOCK = 1024
 _LONGEST_ROW = 2**15  # a row is held in registers

@@ -1,13 +1,13 @@
 """Fills pytest-benchmark's rows with our samples, so that its table and JSON show device times."""
 
 from collections.abc import Generator, Iterable
-from types import SimpleNamespace
 from typing import Any
 
 import pytest
 
-from perfsuite.core.gate import Case
-from perfsuite.core.records import Record
+from perfsuite.model.records import Record
+from perfsuite.model.verdicts import Case
+from perfsuite.plugin.benchmark_private import new_row, session_of
 from perfsuite.plugin.options import Settings
 
 
@@ -41,26 +41,13 @@ class BenchmarkBridge:
                 names.remove("benchmark")
 
     def add_rows(self, nodeid: str, cases: Iterable[Case]) -> None:
-        session = getattr(self._config, "_benchmarksession", None)
+        session = session_of(self._config)
         if session is not None and self._wanted:
             session.benchmarks.extend(
                 _row(nodeid, case.record, case.judgement.verdict)
                 for case in cases
                 if isinstance(case.record, Record) and case.judgement.verdict != "invalid"
             )
-
-
-def new_row(
-    seconds: Iterable[float], iterations: int, options: dict[str, object], **labels: object
-) -> Any:
-    from pytest_benchmark.stats import Metadata
-
-    # Metadata copies its labels from a fixture, which the controller does not have.
-    fixture = SimpleNamespace(**labels, cprofile_stats=None, has_error=False)
-    row = Metadata(fixture, iterations, options)
-    for duration in seconds:
-        row.stats.update(duration)
-    return row
 
 
 def _row(nodeid: str, record: Record, verdict: str) -> Any:

@@ -10,19 +10,20 @@ from typing import Any
 
 import pytest
 
-from perfsuite.core.mishaps import id_of_test
-from perfsuite.core.records import Record
 from perfsuite.counters.exchange import Exchange, is_countable, new_label
+from perfsuite.model.problems import id_of_test
+from perfsuite.model.records import Record
 from perfsuite.plugin import markers
+from perfsuite.plugin.cliffs.request import SearchRequest
 from perfsuite.plugin.perf_fixture import Perf
 from perfsuite.plugin.project import Project, name_in_module
-from perfsuite.plugin.search_request import SearchRequest
 from perfsuite.timing.request import Request
 
 # The first pytest has written the user's files, and has chosen the tests.
 _SWITCHED_OFF: dict[str, object] = {
     **dict.fromkeys(("xmlpath", "benchmark_json", "benchmark_save", "benchmark_autosave")),
     **{"perf_html": None, "perf_update": [], "maxfail": 0, "lf": False, "stepwise": False},
+    "perf_no_baselines": True,
 }
 
 
@@ -65,6 +66,9 @@ class _Counting:
             profile_call(request, label)
             self._first.exchange.mark_whole(number, label)
         return record
+
+    def baseline_kernels_us(self, record: Record) -> dict[str, float]:
+        return {}
 
     def claim_speedup(self, fast: Record, slow: Record, factor: float) -> None:
         """The first pytest has judged it."""

@@ -4,29 +4,36 @@ from collections.abc import Generator
 
 import pytest
 
-from perfsuite.core.errors import InputError
-from perfsuite.plugin import markers, options, workers
-from perfsuite.plugin.benchmark_relay import BenchmarkRelay
+from perfsuite.errors import InputError
+from perfsuite.plugin import markers, options, target_processes, targets
+from perfsuite.plugin.baseline_lookup import BaselineLookup
 from perfsuite.plugin.bridge import BenchmarkBridge
-from perfsuite.plugin.card_turns import CardTurns
 from perfsuite.plugin.codegen_fixture import Codegen
 from perfsuite.plugin.controller import Controller
-from perfsuite.plugin.crashes import CrashReporter
-from perfsuite.plugin.faults import FaultGuard
-from perfsuite.plugin.judging import TestJudge
-from perfsuite.plugin.ledger import Ledger
 from perfsuite.plugin.message import Message, attach
+from perfsuite.plugin.outcomes import Outcomes
 from perfsuite.plugin.perf_fixture import Perf
 from perfsuite.plugin.project import Project, suite_folder
-from perfsuite.plugin.worker_relay import WorkerRelay
+from perfsuite.plugin.xdist import workers
+from perfsuite.plugin.xdist.benchmark_relay import BenchmarkRelay
+from perfsuite.plugin.xdist.crashes import CrashReporter
+from perfsuite.plugin.xdist.faults import FaultGuard
+from perfsuite.plugin.xdist.gpu_locks import GpuLocks
+from perfsuite.plugin.xdist.worker_relay import WorkerRelay
 
-_LEDGER = pytest.StashKey[Ledger]()
-_JUDGE = pytest.StashKey[TestJudge | None]()
-_LACKED_GPU = pytest.StashKey[bool]()
+_BASELINES = pytest.StashKey[BaselineLookup]()
+_OUTCOMES = pytest.StashKey[Outcomes]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     options.add_options(parser)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None, None, None]:
+    workers.prepare_coverage(early_config)
+    targets.start(early_config, early_config.known_args_namespace)
+    return (yield)
 
 
 @pytest.hookimpl(wrapper=True)
@@ -35,21 +42,38 @@ def pytest_cmdline_main(config: pytest.Config) -> Generator[None, int, int]:
     return (yield)
 
 
+@pytest.hookimpl(specname="pytest_cmdline_main", tryfirst=True)
+def pytest_cmdline_main_for_targets(config: pytest.Config) -> int | None:
+    targets.start(config, config.option)  # late, if it was a conftest that loaded this plugin
+    names = targets.session_of(config).choice.names
+    if len(names) > 1 and options.is_run_command(config) and not config.option.help:
+        return target_processes.run_each(config, names)
+    if (part := config.option.perf_internal_part) and getattr(config.option, "xmlpath", None):
+        config.option.xmlpath = str(part.with_suffix(".xml"))
+    return None
+
+
 def pytest_configure(config: pytest.Config) -> None:
+    targets.start(config, config.option)
     markers.register(config)
     project = Project(config)
     try:
         settings = options.read_settings(config, project.root)
+        lookup = config.stash[_BASELINES] = BaselineLookup(project, settings)
+        # Otherwise it waits for the first case, so that a project's other tests still run.
+        if settings.run_command or config.getoption("perf_baselines"):
+            lookup.check_folder()
     except InputError as error:
         raise pytest.UsageError(str(error)) from None
     if options.runs_shipped_suite(config):
         config.args = [str(suite_folder())]
-    ledger = config.stash[_LEDGER] = Ledger(project, settings)
+    outcomes = config.stash[_OUTCOMES] = Outcomes(lookup)
     bridge = BenchmarkBridge(config, settings)
-    config.pluginmanager.register(ledger.inventory, "perfsuite-inventory")
+    config.pluginmanager.register(outcomes, "perfsuite-outcomes")
+    config.pluginmanager.register(lookup.inventory, "perfsuite-inventory")
     config.pluginmanager.register(bridge, "perfsuite-bridge")
     if not workers.is_worker(config):  # xdist's workers report, and the controller writes
-        controller = Controller(config, settings, project, bridge)
+        controller = Controller(config, settings, lookup, bridge)
         config.pluginmanager.register(controller, Controller.NAME)
     if workers.is_worker(config) or getattr(config.option, "tx", None):
         _join_xdist(config, settings)
@@ -60,44 +84,27 @@ def pytest_configure(config: pytest.Config) -> None:
 def _join_xdist(config: pytest.Config, settings: options.Settings) -> None:
     register = config.pluginmanager.register
     if workers.is_worker(config):
-        register(CardTurns(config), CardTurns.NAME)
+        register(GpuLocks(config), GpuLocks.NAME)
         if settings.run_command:
             register(FaultGuard(config), FaultGuard.NAME)
             register(WorkerRelay(config))
     else:
-        register(crew := workers.Crew())
+        register(worker_setup := workers.WorkerSetup())
         if settings.run_command:
-            register(CrashReporter(config, crew))
+            register(CrashReporter(config, worker_setup))
 
 
 @pytest.fixture
 def perf(request: pytest.FixtureRequest) -> Perf:
     """Time calls with `perf.measure(fn, *args)`. Each is judged against its baseline."""
-    return Perf(_judge_for(request.node))
+    return Perf(request.config.stash[_OUTCOMES].judge_for(request.node))
 
 
 @pytest.fixture
 def codegen(request: pytest.FixtureRequest) -> Codegen:
     """Compile with `codegen.compile(fn, *args, target=)`. Each is judged against its baseline."""
-    return Codegen(_judge_for(request.node))
-
-
-def _judge_for(item: pytest.Item) -> TestJudge:
-    if item.stash.get(_JUDGE, None) is None:
-        item.stash[_JUDGE] = TestJudge(item, item.config.stash[_LEDGER])
-    judge = item.stash[_JUDGE]
-    assert judge is not None
-    return judge
-
-
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_setup(item: pytest.Item) -> Generator[None, None, None]:
-    item.stash[_JUDGE] = None  # a rerun starts afresh
-    try:
-        item.stash[_LACKED_GPU] = markers.skip_unless_supported(item)
-        return (yield)
-    except InputError as error:
-        raise _one_sentence(error) from error
+    judge = request.config.stash[_OUTCOMES].judge_for(request.node)
+    return Codegen(judge, targets.session_of(request.config), request.path)
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -116,7 +123,7 @@ def pytest_make_collect_report(
 ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
     report = yield
     if report.skipped:  # as by `importorskip`, which an upgrade can set off
-        project = collector.config.stash[_LEDGER].project
+        project = collector.config.stash[_BASELINES].project
         is_folder = isinstance(collector, pytest.Directory)
         name = project.module(collector.path) if is_folder else project.test_id(collector)
         attach(report, Message(name))
@@ -135,57 +142,3 @@ def pytest_itemcollected(item: pytest.Item) -> None:
 @pytest.hookimpl(trylast=True)  # after -k and -m have chosen
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
     markers.leave_out_searches(config, items)
-
-
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
-    # The outcome is set here because one raised in a fixture's teardown would count twice.
-    raised = None
-    try:
-        yield
-    except (KeyboardInterrupt, pytest.exit.Exception):
-        raise
-    except BaseException as error:
-        raised = error
-    judge = item.stash.get(_JUDGE, None)
-    try:
-        outcome = judge.conclude(raised) if judge else raised
-    except InputError as error:
-        outcome = error
-    if isinstance(outcome, InputError):
-        raise _one_sentence(outcome) from outcome
-    if outcome is not None:
-        raise outcome
-
-
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_makereport(
-    item: pytest.Item, call: pytest.CallInfo[None]
-) -> Generator[None, pytest.TestReport, pytest.TestReport]:
-    report = yield
-    judge = item.stash.get(_JUDGE, None)
-    cause = call.excinfo.value.__cause__ if call.excinfo else None
-    error = str(cause) if isinstance(cause, InputError) else None
-    if error and report.failed:
-        report.longrepr = error  # without the chain of exceptions that led here
-    ours = judge is not None or not {"perf", "codegen"}.isdisjoint(
-        getattr(item, "fixturenames", ())
-    )
-    if ours or error or item.get_closest_marker(markers.REQUIRES_GPU):
-        concluded = judge is not None and call.when == "call"
-        message = Message(
-            test=item.config.stash[_LEDGER].project.test_id(item),
-            uses_fixture=ours,
-            cases=tuple(judge.cases) if judge and concluded else (),
-            searches=tuple(judge.searches) if judge and concluded else (),
-            devices=tuple(judge.devices) if judge and concluded else (),
-            lacked_gpu=item.stash.get(_LACKED_GPU, False) or bool(judge and judge.lacked_gpu),
-            error=error,
-            by_verdict=bool(judge and call.excinfo and call.excinfo.value is judge.failure),
-        )
-        attach(report, message)
-    return report
-
-
-def _one_sentence(error: InputError) -> BaseException:
-    return pytest.fail.Exception(str(error), pytrace=False)

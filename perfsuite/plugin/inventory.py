@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from perfsuite.core.mishaps import possible_tests
+from perfsuite.model.problems import possible_tests
 from perfsuite.plugin.project import Project, name_in_module
 
 

@@ -1,27 +1,34 @@
 """Gathers one test's records, and turns their verdicts into its outcome."""
 
+import dataclasses
 import functools
-from collections.abc import Callable
+import unittest
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 
 import pytest
 from msgspec.structs import replace
 
-from perfsuite.core import gate
-from perfsuite.core.code_verdicts import judge_code
-from perfsuite.core.devices import Device
-from perfsuite.core.errors import InputError
-from perfsuite.core.records import CodeRecord, Record, Subject
-from perfsuite.core.searches import Search
-from perfsuite.core.verdicts import ROUNDS_A_LOOK, Judgement, judge_speedup
-from perfsuite.plugin import markers
-from perfsuite.plugin.card_turns import CardTurns
-from perfsuite.plugin.faults import FaultGuard
-from perfsuite.plugin.ledger import Ledger
+from perfsuite.errors import InputError
+from perfsuite.gpu import usability
+from perfsuite.hardware.devices import Device
+from perfsuite.judge import gate
+from perfsuite.judge.bounds import judge_speedup
+from perfsuite.judge.code_verdicts import judge_code
+from perfsuite.judge.sampling import ROUNDS_PER_BATCH
+from perfsuite.model.baselines import Baseline
+from perfsuite.model.records import CodeRecord, Record, Subject
+from perfsuite.model.searches import Search
+from perfsuite.model.verdicts import BodyEnd, Case, Judgement
+from perfsuite.plugin import markers, targets
+from perfsuite.plugin.baseline_lookup import BaselineLookup
+from perfsuite.plugin.cliffs.request import SearchRequest
 from perfsuite.plugin.project import name_in_module
-from perfsuite.plugin.search_request import SearchRequest
+from perfsuite.plugin.xdist.faults import FaultGuard
+from perfsuite.plugin.xdist.gpu_locks import GpuLocks
 from perfsuite.report.failures import failure_message, headline
 from perfsuite.report.lines import printable
+from perfsuite.report.reasons import sentence
 from perfsuite.report.searches import search_headline, search_message
 from perfsuite.store.baselines import Entry
 from perfsuite.timing.request import Request
@@ -31,24 +38,25 @@ class CaseError(AssertionError):
     """Ends a test's body because of one of its cases, such as when `assert_faster` misses."""
 
     def __init__(self, case_id: str, judgement: Judgement) -> None:
-        super().__init__(f"{case_id} {judgement.reason}")
+        super().__init__(f"{case_id} {sentence(judgement)}")
         self.case_id, self.judgement = case_id, judgement
 
 
 class TestJudge:
     __test__ = False
 
-    def __init__(self, item: pytest.Item, ledger: Ledger) -> None:
-        self._item, self._ledger = item, ledger
-        self.module, self.test = ledger.project.module(item.path), name_in_module(item)
+    def __init__(self, item: pytest.Item, lookup: BaselineLookup) -> None:
+        self._item, self._baselines = item, lookup
+        self.module, self.test = lookup.project.module(item.path), name_in_module(item)
         self._records: dict[str, Record | CodeRecord] = {}
         self._claims: dict[str, Judgement] = {}
-        self._concluded = False
-        self.cases: list[gate.Case] = []
+        self._speedups_checked: set[str] = set()
+        self.concluded = False
+        self.cases: list[Case] = []
         self.searches: list[Search] = []
         self.devices: set[Device] = set()
         self.lacked_gpu = False
-        self.failure: BaseException | None = None  # what its verdicts made the test raise
+        self.failure: BaseException | None = None  # what its verdicts or searches made it raise
 
     def check_unused(self, name: str | None) -> None:
         """Check that one more case, of this name, can be judged."""
@@ -66,33 +74,58 @@ class TestJudge:
     def measure(self, request: Request) -> Record:
         __tracebackhide__ = True
         self.check_unused(request.name)
-        record = self._time(request, self._needs_more_rounds)
+        record = self._time(request, self._needs_more_rounds, with_choices=True)
         self._records[record.id] = record
         return record
 
     def search(self, request: SearchRequest) -> None:
         __tracebackhide__ = True
         self._check_running()
-        from perfsuite.plugin.probing import Prober
-        from perfsuite.plugin.searching import run_search
+        from perfsuite.plugin.cliffs.probing import Prober
+        from perfsuite.plugin.cliffs.searching import run_search
 
         prober = Prober(request, self.module, self.test, self._take_rounds)
-        run_search(request, prober, self.searches.append, strict=self._ledger.policy.strict)
+        run_search(request, prober, self.searches.append, strict=self._baselines.policy.strict)
+
+    def baseline_kernels_us(self, record: Record) -> dict[str, float]:
+        case = gate.decide(record, self._baseline(record), self._baselines.policy)
+        return case.judgement.baseline_kernels_us
 
     def claim_speedup(self, fast: Record, slow: Record, factor: float) -> None:
         __tracebackhide__ = True
+        self._speedups_checked.add(fast.id)
         missed = judge_speedup(fast, slow, factor)
         if missed and missed.verdict == "slower":
             raise CaseError(fast.id, missed)
         if missed:
             self._claims[fast.id] = missed
 
-    def conclude(self, raised: BaseException | None) -> BaseException | None:
+    @property
+    def found_invalid(self) -> bool:
+        return any(map(_is_invalid, self.cases)) or any(one.invalid for one in self.searches)
+
+    def keep_invalid(self, earlier: "TestJudge") -> None:
+        """Take over what an earlier try found invalid: a call that is sometimes wrong is wrong."""
+        self.cases = list(filter(_is_invalid, earlier.cases))
+        self.searches = [search for search in earlier.searches if search.invalid]
+
+    def conclude(
+        self, raised: BaseException | None, in_subtests: Sequence[BaseException] = ()
+    ) -> BaseException | None:
         """Judge every record, and return what the test should raise, given what its body did."""
-        self._concluded = True
-        if isinstance(raised, CaseError) and raised.case_id in self._records:
-            self._claims[raised.case_id] = raised.judgement
-        self.cases = [self._decide(record, raised) for record in self._records.values()]
+        self.concluded = True
+        errors = [*in_subtests, *([] if raised is None else [raised])]
+        for error in errors:
+            if isinstance(error, CaseError) and error.case_id in self._records:
+                self._claims[error.case_id] = error.judgement
+        body: BodyEnd = "finished"
+        if errors:
+            body = "skipped" if all(map(is_skip, errors)) else "raised"
+        kept = {case.record.id: case for case in self.cases}
+        self.cases = [
+            *kept.values(),
+            *(self._decide(one, body) for one in self._records.values() if one.id not in kept),
+        ]
         failed = [case for case in self.cases if case.outcome == "failed"]
         failed.sort(key=lambda case: case.judgement.verdict == "new")  # a regression comes first
         undecided = [headline(case) for case in self.cases if case.outcome == "skipped"]
@@ -101,36 +134,55 @@ class TestJudge:
         if failed or found:
             message = "\n".join(filter(None, (failure_message(failed), search_message(found))))
             reported = isinstance(raised, CaseError) and raised.case_id in self._records
-            if raised is None or reported or isinstance(raised, pytest.skip.Exception):
-                failure = pytest.fail.Exception(message, pytrace=False)
-                # What a search finds holds against any baselines, as a test's own error does.
-                self.failure = None if found else failure
-                return failure
+            unwaivable = isinstance(raised, pytest.xfail.Exception) and self.found_invalid
+            if raised is None or reported or unwaivable or is_skip(raised):
+                self.failure = pytest.fail.Exception(message, pytrace=False)
+                return self.failure
             raised.add_note(message)
         if raised is None and undecided:
             return pytest.skip.Exception(printable("; ".join(undecided)))
         return raised
 
     def _check_running(self) -> None:
-        if self._concluded:
+        if self.concluded:
             raise InputError("A case was measured after its test ended, too late to be judged.")
 
     def _time(
-        self, request: Request, needs_more: Callable[[Record], bool], batch: int = ROUNDS_A_LOOK
+        self,
+        request: Request,
+        needs_more: Callable[[Record], bool],
+        batch: int = ROUNDS_PER_BATCH,
+        *,
+        with_choices: bool = False,
     ) -> Record:
         __tracebackhide__ = True
         from perfsuite.gpu.query import has_gpu
-        from perfsuite.timing import rounds
+        from perfsuite.timing import measuring
 
-        if request.method.timer != "host" and not has_gpu():
-            self.lacked_gpu = True
-            pytest.skip(markers.NEEDS_GPU)
-        turns = self._item.config.pluginmanager.get_plugin(CardTurns.NAME)
-        with turns.visiting(rounds.card_index(request)) if turns else nullcontext():
-            record, device = rounds.measure(request, needs_more, batch)
+        targets.session_of(self._item.config).skip_if_standing_in()
+        if request.method.timer != "host":
+            usability.check()
+            if not has_gpu():
+                self.lacked_gpu = True
+                pytest.skip(markers.NEEDS_GPU)
+        turns = self._item.config.pluginmanager.get_plugin(GpuLocks.NAME)
+        with turns.visiting(measuring.gpu_index(request)) if turns else nullcontext():
+            if with_choices and has_gpu():
+                request = self._with_choices(request, measuring.device_key(request))
+            record, device = measuring.measure(request, needs_more, batch)
         if device:
             self.devices.add(device)
         return record
+
+    def _with_choices(self, request: Request, device: str) -> Request:
+        """Add what the autotuners chose in the case's baseline."""
+        case = Subject(
+            module=self.module, test=self.test, name=request.name, device=device, inputs=""
+        )
+        baseline = self._baseline(case)
+        if not isinstance(baseline, Baseline):
+            return request
+        return dataclasses.replace(request, choices=baseline.facts.choices)
 
     def _take_rounds(self, request: Request, count: int) -> Record:
         __tracebackhide__ = True
@@ -140,22 +192,28 @@ class TestJudge:
         return self._time(request, lambda record: False, count)
 
     def _baseline(self, record: Subject) -> Entry | None:
-        return self._ledger.baseline(record, self._item.path)
+        return self._baselines.baseline(record, self._item.path)
 
     def _needs_more_rounds(self, record: Record) -> bool:
-        return gate.needs_more_rounds(record, self._baseline(record), self._ledger.policy)
+        return gate.needs_more_rounds(record, self._baseline(record), self._baselines.policy)
 
-    def _decide(self, record: Record | CodeRecord, raised: BaseException | None) -> gate.Case:
-        body: gate.BodyEnd = "finished"
-        if raised is not None:
-            body = "skipped" if isinstance(raised, pytest.skip.Exception) else "raised"
-        return gate.decide(
+    def _decide(self, record: Record | CodeRecord, body: BodyEnd) -> Case:
+        measured = self._records if body == "finished" else None
+        case = gate.decide(
             replace(record, notes=markers.notes(self._item) + record.notes),
             self._baseline(record),
-            self._ledger.policy,
-            orphans=functools.partial(
-                self._ledger.orphans, record, None if raised else self._records
-            ),
+            self._baselines.policy,
+            orphans=functools.partial(self._baselines.orphans, record, measured),
+            other_models=functools.partial(self._baselines.other_models, record),
             claim=self._claims.get(record.id),
             body=body,
         )
+        return replace(case, speedup_checked=record.id in self._speedups_checked)
+
+
+def is_skip(error: BaseException) -> bool:
+    return isinstance(error, pytest.skip.Exception | unittest.SkipTest)
+
+
+def _is_invalid(case: Case) -> bool:
+    return case.judgement.verdict == "invalid"

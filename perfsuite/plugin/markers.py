@@ -4,9 +4,9 @@ import re
 
 import pytest
 
-from perfsuite.core.architectures import FEATURES, check_feature
-from perfsuite.core.errors import InputError
-from perfsuite.gpu import cards
+from perfsuite.errors import InputError
+from perfsuite.gpu import cards, usability
+from perfsuite.hardware.architectures import FEATURES, check_feature
 
 REQUIRES_GPU = "requires_gpu"
 NOTE = "perf_note"
@@ -63,15 +63,20 @@ def skip_unless_supported(item: pytest.Item) -> bool:
     wanted = {check_feature(feature) for mark in marks for feature in mark.args}
     from perfsuite.gpu.query import current_device
 
+    usability.check()
     device = current_device()
     missing = " and ".join(sorted(feature for feature in wanted if not device.has(feature)))
     if not device:
         item.add_marker(pytest.mark.skip(NEEDS_GPU + (f" with {missing}" if missing else "")))
     elif missing:
         item.add_marker(pytest.mark.skip(f"needs {missing}, which the {device.name} lacks"))
-    elif count > 1 and len(cards.visible_cards()) < count:
+    elif count > 1 and len(cards.visible_gpus()) < count:
         item.add_marker(pytest.mark.skip(f"needs {count} GPUs"))
     return not device
+
+
+def needs_gpu(item: pytest.Item) -> bool:
+    return item.get_closest_marker(REQUIRES_GPU) is not None
 
 
 def needs_several_cards(item: pytest.Item) -> bool:

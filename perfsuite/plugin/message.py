@@ -1,25 +1,36 @@
 """What a test tells the controller. It rides on the test's report, so it crosses xdist too."""
 
+from typing import Literal
+
 import msgspec
 import pytest
 
-from perfsuite.core.devices import Device
-from perfsuite.core.gate import Case
-from perfsuite.core.plain import Plain
-from perfsuite.core.searches import Search
+from perfsuite.hardware.devices import Device
+from perfsuite.model.searches import Search
+from perfsuite.model.verdicts import Case
+from perfsuite.schema import Plain
 
 _ATTRIBUTE = "perfsuite_message"
+
+# "author": a `skip` marker in the source. "hook": one that a conftest or plugin added.
+# "target": its cases are for another target than the process's.
+SkippedBy = Literal["author", "hook", "condition", "target"]
 
 
 class Message(Plain, frozen=True):
     test: str
     uses_fixture: bool = False  # `perf` or `codegen`
+    times: bool = False  # it uses `perf`
     cases: tuple[Case, ...] = ()
     searches: tuple[Search, ...] = ()
     devices: tuple[Device, ...] = ()
     lacked_gpu: bool = False
     error: str | None = None
     by_verdict: bool = False  # what the test raised is the message of its cases' verdicts
+    by_search: bool = False  # or of what its search found
+    raised: bool = False  # an error of the test's own, which xfail may hide from the report
+    skipped_by: SkippedBy = "condition"
+    sharing_fixture: tuple[str, ...] = ()  # the node ids that used a fixture whose teardown failed
 
 
 def attach(report: pytest.TestReport | pytest.CollectReport, message: Message) -> None:

@@ -4,22 +4,36 @@ import argparse
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import get_args
+from typing import NamedTuple, get_args
 
 import pytest
 
-from perfsuite.core.errors import InputError
-from perfsuite.core.gate import Policy
-from perfsuite.core.units import parse_tolerance
-from perfsuite.core.verdicts import UpdateKind
+from perfsuite.errors import InputError
+from perfsuite.hardware.targets import check_target
+from perfsuite.judge.gate import Policy
+from perfsuite.model.verdicts import UpdateKind
+from perfsuite.units import parse_tolerance
 
 _HELP = {
     "baselines": "the folder of baselines (default: baselines, in the project's root)",
+    "no_baselines": "measure only: read no baseline, and pass without one",
     "tolerance": "the slowdown to allow, such as 2%% (default: by timer)",
     "json": "write the run to this file, for `perfsuite report`",
     "html": "write the report to this file, as one page that needs no network",
+    "explain": "show the arithmetic of each changed case's verdict",
     "strict": "also fail on new and inconclusive cases, a missing GPU, or nothing judged",
+    "target": "answer as this GPU from before collection, such as sm_90, and time nothing; "
+    "`perfsuite run` takes several (comma-separated), and none turns the setting off",
 }
+ONE_TARGET_A_PROCESS = (
+    "A process can answer as only one GPU: give the targets to `perfsuite run`, or choose one "
+    "with --perf-target."
+)
+
+
+class TargetChoice(NamedTuple):
+    names: tuple[str, ...]
+    by_option: bool  # and not by the ini setting
 
 
 @dataclass(frozen=True)
@@ -30,6 +44,7 @@ class Settings:
     run_file: Path | None
     html_file: Path | None
     run_command: bool  # pytest was started by `perfsuite run`
+    is_part: bool = False  # of a run for several targets, which reports for all
 
 
 def add_options(parser: pytest.Parser) -> None:
@@ -38,6 +53,8 @@ def add_options(parser: pytest.Parser) -> None:
     for name, metavar in metavars.items():
         group.addoption(f"--perf-{name}", metavar=metavar, help=_HELP[name])
         parser.addini(f"perf_{name}", _HELP[name].replace("%%", "%"))
+    group.addoption("--perf-no-baselines", action="store_true", help=_HELP["no_baselines"])
+    group.addoption("--perf-explain", action="store_true", help=_HELP["explain"])
     group.addoption("--perf-strict", action="store_true", help=_HELP["strict"])
     parser.addini("perf_strict", _HELP["strict"], type="bool", default=False)
     group.addoption(
@@ -47,9 +64,13 @@ def add_options(parser: pytest.Parser) -> None:
         default=[],
         help="record baselines for cases that are new, faster or slower (comma-separated), or all",
     )
-    # Private. The first marks what is recorded as shipped; the second comes from `perfsuite run`.
+    group.addoption("--perf-target", metavar="TARGETS", action="append", help=_HELP["target"])
+    parser.addini("perf_target", _HELP["target"])
+    # Private. The first marks what is recorded as shipped; the second comes from `perfsuite run`;
+    # the third is the run file of one of several targets, named after it.
     group.addoption("--perf-internal-ship", action="store_true", help=argparse.SUPPRESS)
     group.addoption("--perf-internal-run", action="store_true", help=argparse.SUPPRESS)
+    group.addoption("--perf-internal-part", type=Path, help=argparse.SUPPRESS)
 
 
 def read_settings(config: pytest.Config, project_root: Path) -> Settings:
@@ -63,22 +84,55 @@ def read_settings(config: pytest.Config, project_root: Path) -> Settings:
     baselines = _path(config, "perf_baselines")
     if baselines and baselines.exists() and not baselines.is_dir():
         raise InputError(f"--perf-baselines must be a folder, and {baselines} is a file.")
+    update = _update_kinds(config.getoption("perf_update"))
+    no_baselines = config.getoption("perf_no_baselines")
+    if update and no_baselines:
+        raise InputError("--perf-update records baselines, so drop it or --perf-no-baselines.")
+    folder = baselines or project_root / "baselines"
+    if "new" in update and not folder.exists():  # a dangling link's target is then created
+        folder = Path(os.path.realpath(folder))
     run_file, html_file = _output(config, "json"), _output(config, "html")
     if run_file and html_file and os.path.realpath(run_file) == os.path.realpath(html_file):
         raise InputError(f"--perf-json and --perf-html would both write {run_file}.")
+    if part := config.getoption("perf_internal_part"):
+        run_file, html_file = part, None
     return Settings(
         policy=Policy(
             tolerance=None if tolerance is None else parse_tolerance(tolerance),
             strict=strict,
-            update=_update_kinds(config.getoption("perf_update")),
+            update=update,
             shipping=config.getoption("perf_internal_ship"),
+            no_baselines=no_baselines,
         ),
-        baselines=baselines or project_root / "baselines",
+        baselines=folder,
         baselines_chosen=baselines is not None,
         run_file=run_file,
         html_file=html_file,
         run_command=is_run_command(config),
+        is_part=part is not None,
     )
+
+
+def read_targets(config: pytest.Config, given: argparse.Namespace) -> TargetChoice:
+    by_option = given.perf_target is not None
+    if given.perf_internal_part:
+        return TargetChoice((given.perf_internal_part.stem,), by_option)
+    try:
+        values = given.perf_target or config.getini("perf_target") or []
+    except TypeError:
+        raise InputError('The perf_target setting must be text, such as "sm_80,sm_90".') from None
+    names: dict[str, None] = {}
+    for value in [values] if isinstance(values, str) else values:
+        for word in str(value).replace(",", " ").split() or [""]:
+            names = {} if word == "none" else names | {check_target(word): None}
+    if len(names) > 1 and by_option and not given.perf_internal_run:
+        raise InputError(ONE_TARGET_A_PROCESS)
+    return TargetChoice(tuple(names), by_option)
+
+
+def only_looks(config: pytest.Config) -> bool:
+    """Tell whether pytest lists the tests or their fixtures, and runs none."""
+    return bool(config.option.collectonly or config.option.setuponly or config.option.setupplan)
 
 
 def is_run_command(config: pytest.Config) -> bool:

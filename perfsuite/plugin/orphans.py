@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from perfsuite.core.errors import InputError
-from perfsuite.core.mishaps import id_of_test, own_mishaps, possible_tests
-from perfsuite.core.runs import Run
-from perfsuite.core.sides import key_of
+from perfsuite.compare.sides import key_of
+from perfsuite.errors import InputError
+from perfsuite.model.problems import id_of_test, own_problems, possible_tests
+from perfsuite.model.runs import Run
 from perfsuite.plugin.inventory import Inventory
 from perfsuite.plugin.project import is_shipped
 from perfsuite.plugin.standalone import Setup, quiet_pytest
@@ -53,7 +53,7 @@ def _without_namesakes(paths: Iterable[Path]) -> list[list[Path]]:
     return [list(batch.values()) for batch in batches]
 
 
-class _Witness:
+class _CollectionWatcher:
     """A pytest plugin that keeps what went wrong."""
 
     def __init__(self, root: Path) -> None:
@@ -74,23 +74,23 @@ class _Witness:
 
 
 def _collect(setup: Setup, paths: Collection[Path], inventory: Inventory) -> None:
-    root, witness = setup.project.root, _Witness(setup.project.root)
+    root, watcher = setup.project.root, _CollectionWatcher(setup.project.root)
     ini = [f"--config-file={setup.ini_file}"] if setup.ini_file else []
     options = ["--collect-only", f"--rootdir={root}", f"--confcutdir={root}", *ini]
     with chdir(root):
-        code, complaint = quiet_pytest([*options, *map(str, paths)], inventory, witness)
+        code, complaint = quiet_pytest([*options, *map(str, paths)], inventory, watcher)
     for path in paths:  # the next batch may have a namesake
         if getattr(sys.modules.get(path.stem), "__file__", None) == str(path):
             del sys.modules[path.stem]
-    if witness.interrupted:
+    if watcher.interrupted:
         raise KeyboardInterrupt
-    if witness.error or code not in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED):
-        raise InputError(f"Cannot collect {witness.error or f'the tests: {complaint}'}.")
+    if watcher.error or code not in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED):
+        raise InputError(f"Cannot collect {watcher.error or f'the tests: {complaint}'}.")
 
 
 def _unmeasured(places: Sequence[Place], run: Run) -> set[Place]:
     """Find the entries of tests that came to their end on a device without measuring them."""
-    stopped = {mishap.test for mishap in own_mishaps(run)}
+    stopped = {problem.test for problem in own_problems(run)}
     finished = {
         (case.record.device, id_of_test(case))
         for case in run.cases

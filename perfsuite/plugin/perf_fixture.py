@@ -5,12 +5,13 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import Any, Protocol
 
-from perfsuite.core.errors import InputError
-from perfsuite.core.records import CacheState, Method, Record, TimerName
-from perfsuite.core.units import is_finite_number, parse_tolerance
-from perfsuite.core.work import Work
-from perfsuite.plugin.search_request import SearchRequest
+from perfsuite.errors import InputError
+from perfsuite.hardware.work import Work
+from perfsuite.model.breakdown import KernelTime, breakdown
+from perfsuite.model.records import CacheState, Method, Record, TimerName
+from perfsuite.plugin.cliffs.request import SearchRequest
 from perfsuite.timing.request import Request
+from perfsuite.units import is_finite_number, parse_tolerance
 
 
 class _Judge(Protocol):
@@ -18,6 +19,8 @@ class _Judge(Protocol):
     test: str
 
     def measure(self, request: Request) -> Record: ...
+
+    def baseline_kernels_us(self, record: Record) -> Mapping[str, float]: ...
 
     def claim_speedup(self, fast: Record, slow: Record, factor: float) -> None: ...
 
@@ -34,6 +37,16 @@ class Measurement:
     def time_us(self) -> float:
         """The time of one call. It is NaN if nothing was launched, and the test then fails."""
         return self._record.time_us or math.nan
+
+    @property
+    def host_us(self) -> float | None:
+        """The time that one call keeps the host before it returns."""
+        return self._record.host_us
+
+    @property
+    def breakdown(self) -> list[KernelTime]:
+        """Each kernel, longest first: name, count, time_us, baseline_us, op and source."""
+        return breakdown(self._record, self._judge.baseline_kernels_us(self._record))
 
     @property
     def roofline_share(self) -> float | None:
@@ -105,7 +118,7 @@ class Perf:
         tolerance: the slowdown that this case allows, such as "5%".
         timer: "device" for the GPU's own records, "events", or "host" for the wall clock.
         cache: "cold" evicts L2 before each call, and "warm" does not.
-        sustained: time a hot loop, where the default rests the card between calls.
+        sustained: time a hot loop, where the default rests the GPU between calls.
         move: False keeps tensors at their addresses, for CUDA Graphs and pointer tables.
         """
         __tracebackhide__ = True

@@ -3,6 +3,7 @@
 import functools
 import importlib.util
 import os
+import re
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -12,6 +13,7 @@ import pytest
 _PACKAGE = Path(__file__).parents[1]
 _SUITE_MARKER = "SHIPPED"
 _ROOT_MARKERS = ("pyproject.toml", "pytest.ini", "pytest.toml", "tox.ini", "setup.py", ".git")
+_REPEAT_PARAMETER = "__pytest_repeat_step_number"
 
 
 def suite_folder() -> Path:
@@ -79,7 +81,15 @@ def name_in_module(node: pytest.Item | pytest.Collector) -> str:
     # Not from the node id, which xdist's groups add to.
     chain = node.listchain()
     files = [index for index, link in enumerate(chain) if isinstance(link, pytest.File)]
-    return "::".join(link.name for link in chain[files[-1] + 1 :]) if files else node.name
+    name = "::".join(link.name for link in chain[files[-1] + 1 :]) if files else node.name
+    if _REPEAT_PARAMETER in getattr(getattr(node, "callspec", None), "params", ()):
+        # pytest-repeat ends the id with a count, as in [bf16-2-5]. Each repeat is the same test.
+        return re.sub(r"-?\d+-\d+\]$", "]", name).removesuffix("[]")
+    return name
+
+
+def looks_like_a_root(folder: Path) -> bool:
+    return any(os.path.exists(folder / marker) for marker in _ROOT_MARKERS)
 
 
 def _find_root(config: pytest.Config) -> Path:
@@ -88,7 +98,9 @@ def _find_root(config: pytest.Config) -> Path:
     pytest's rootdir will not do. It follows the working directory where there is no ini file, and
     it is chosen before plugins load, when the value in `--perf-json out.json` looks like a test.
     """
-    if config.getoption("rootdir") or config.getoption("inifilename"):
+    # `-c /dev/null` turns the ini file off, and names no root.
+    named_ini = config.getoption("inifilename") and config.inipath and config.inipath.is_file()
+    if config.getoption("rootdir") or named_ini:
         return config.rootpath
     started_in = config.invocation_params.dir
     given = [Path(os.path.normpath(started_in / arg.split("::")[0])) for arg in config.args]
@@ -96,9 +108,9 @@ def _find_root(config: pytest.Config) -> Path:
     own = [path for path in given if os.path.exists(path) and not path.is_relative_to(_PACKAGE)]
     folders = [path if path.is_dir() else path.parent for path in own] or [started_in]
     tests = Path(os.path.commonpath(folders))
-    if config.inipath and tests.is_relative_to(config.inipath.parent):
+    if config.inipath and config.inipath.is_file() and tests.is_relative_to(config.inipath.parent):
         return config.inipath.parent
     for folder in (tests, *tests.parents):
-        if any(os.path.exists(folder / marker) for marker in _ROOT_MARKERS):
+        if looks_like_a_root(folder):
             return folder
     return started_in if tests.is_relative_to(started_in) else tests

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import pytest
 
-from perfsuite.core.errors import InputError
+from perfsuite.errors import InputError
 from perfsuite.plugin.options import Settings, read_settings
 from perfsuite.plugin.project import Project
 
@@ -41,7 +41,7 @@ def read_setup(
     reader = _Reader()
     # A conftest may import what only the runner has, so it is loaded only if the ini needs it.
     for conftests in (["--noconftest"], []):
-        _, complaint = quiet_pytest([*conftests, *options], reader)
+        _, complaint = quiet_pytest([*conftests, "--perf-target=none", *options], reader)
         if reader.setup:
             return reader.setup
     raise InputError(f"pytest cannot start here: {complaint}.")

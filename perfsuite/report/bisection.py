@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 
-from perfsuite.core.bisection import Bisection, Commit
-from perfsuite.core.gate import Case
-from perfsuite.core.units import counted
+from perfsuite.compare.bisection import Bisection, Commit
+from perfsuite.model.verdicts import Case
 from perfsuite.report.comparison import comparison_text
 from perfsuite.report.failures import cause_lines, headline
 from perfsuite.report.lines import Line, joined
+from perfsuite.report.reasons import sentence
 from perfsuite.report.rows import as_json, row_for
+from perfsuite.units import counted
 
 _OPENINGS = {
     "range": "The first slow commit is one of {}, and all but the last had to be skipped:",
@@ -74,8 +75,8 @@ def _finding(case: Case) -> list[Line]:
 
 
 def _unexplained(found: Bisection) -> Iterator[str]:
-    for case_id, reason in found.unexplained.items():
-        yield f"After that, by {found.bad.short}, {case_id} {reason}"
+    for case_id, judgement in found.unexplained.items():
+        yield f"After that, by {found.bad.short}, {case_id} {sentence(judgement)}"
     if found.unexplained:
         start = (found.merges or found.suspects[-1:])[0]
         yield f"To find the rest: perfsuite bisect {start.short} {found.bad.short}"

@@ -2,15 +2,15 @@
 
 from collections.abc import Collection, Iterator, Sequence
 
-from perfsuite.core.findings import Group, ModuleMean, gravest_first
-from perfsuite.core.gate import Case
-from perfsuite.core.records import CodeRecord, Record
-from perfsuite.core.runs import ExitStatus
-from perfsuite.core.searches import Search
-from perfsuite.core.units import counted
+from perfsuite.compare.findings import ModuleMean, worst_first
+from perfsuite.model.records import CodeRecord, Record
+from perfsuite.model.runs import ExitStatus
+from perfsuite.model.searches import Search
+from perfsuite.model.verdicts import Case
 from perfsuite.report import tables
 from perfsuite.report.digest import Digest
 from perfsuite.report.failures import further_causes
+from perfsuite.report.groups import Group
 from perfsuite.report.markdown import (
     Section,
     code,
@@ -21,12 +21,14 @@ from perfsuite.report.markdown import (
     table,
     written,
 )
-from perfsuite.report.searches import exhibits, search_colour
+from perfsuite.report.reasons import sentence
+from perfsuite.report.searches import exhibits, search_colour, search_notes, search_result
+from perfsuite.units import counted
 
-_MOST_CAUSES = 6
-_MOST_MODULES_UNFOLDED = 15
+_MAX_CAUSES = 6
+_MAX_MODULES_UNFOLDED = 15
 # What the groups of regressions share between them, and the least that one gets.
-_GROUPS_BYTES, _LEAST_GROUP_BYTES = 40_000, 2_000
+_GROUPS_BYTES, _MIN_GROUP_BYTES = 40_000, 2_000
 
 
 def markdown_report(digest: Digest) -> str:
@@ -41,7 +43,7 @@ def _sections(digest: Digest) -> Iterator[Section]:
     ]
     yield table("Versions that differ", ("", "OLD", "NEW"), versions)
     # The means lead an upgrade's report, unless they would push the regressions out of sight.
-    means_lead = bool(versions) and len(digest.means) <= _MOST_MODULES_UNFOLDED
+    means_lead = bool(versions) and len(digest.means) <= _MAX_MODULES_UNFOLDED
     if means_lead:
         yield _means(digest.means, folded=False)
     regressed = sum(len(group.cases) for group in digest.groups)
@@ -59,6 +61,8 @@ def _sections(digest: Digest) -> Iterator[Section]:
 
 
 def _folded(digest: Digest, means_lead: bool) -> Iterator[Section]:
+    changed = [_finding(case, digest) for case in digest.changed]
+    yield Section(f"{len(changed)} changed", changed, folded=True)
     faster = [_finding(case, digest) for case in digest.faster]
     yield Section(f"{len(faster)} faster", faster, folded=True)
     if not means_lead:
@@ -86,7 +90,7 @@ def _regressions(digest: Digest) -> Iterator[str]:
     for group in digest.groups:
         common = group.common_causes
         items = [_finding(case, digest, common) for case in group.cases]
-        share = max(_GROUPS_BYTES // len(digest.groups), _LEAST_GROUP_BYTES)
+        share = max(_GROUPS_BYTES // len(digest.groups), _MIN_GROUP_BYTES)
         head = _group_heading(group, common) if group.cause or len(digest.groups) > 1 else ""
         yield written(Section("", items, head), max(1, fitting(items, share))) + "\n"
 
@@ -103,33 +107,33 @@ def _finding(case: Case, digest: Digest, said: Collection[str] = ()) -> str:
     record = case.record
     where = f" on {code(record.device)}" if record.id in digest.ambiguous_ids else ""
     states = "".join(f" ({state})" for state in tables.states(case))
-    changed = case.judgement.verdict in ("slower", "faster")
+    changed = case.judgement.verdict in ("slower", "faster", "changed")
     causes = _few(further_causes(case, said)) if changed else []
-    headline = f"- {code(record.id)}{where} {escape(case.judgement.reason)}{states}"
+    headline = f"- {code(record.id)}{where} {escape(sentence(case.judgement))}{states}"
     return "\n  - ".join((headline, *causes))
 
 
 def _few(causes: Sequence[str]) -> list[str]:
-    more = len(causes) - _MOST_CAUSES
-    return [*map(escape, causes[:_MOST_CAUSES]), *([f"_and {more} more_"] if more > 0 else [])]
+    more = len(causes) - _MAX_CAUSES
+    return [*map(escape, causes[:_MAX_CAUSES]), *([f"_and {more} more_"] if more > 0 else [])]
 
 
 def _failures(digest: Digest) -> Iterator[str]:
-    for mishap, lost in digest.failures.items():
-        what = "failed" if mishap.outcome == "failed" else "was skipped"
+    for problem, lost in digest.failures.items():
+        what = "failed" if problem.outcome == "failed" else "was skipped"
         loss = f", which lost {counted(len(lost), 'case')} of OLD" if lost else ""
-        yield f"- {code(mishap.test)} {what}{loss}: {escape(mishap.reason)}"
+        yield f"- {code(problem.test)} {what}{loss}: {escape(problem.reason)}"
 
 
 def _search(search: Search) -> Iterator[str]:
     where = f" on {code(search.device)}" if search.device else ""
     waived = " (waived)" if search.excused else ""
-    yield f"- {code(search.test)}{where} {escape(search.reason)}{waived}"
+    yield f"- {code(search.test)}{where} {escape(search_result(search))}{waived}"
     for headline, details, case in exhibits(search):
         yield f"  - {escape(headline)}"
         yield from (f"    - {escape(detail)}" for detail in details)
         yield from (f"      {line}" for line in (code_block(case) if case else ()))
-    yield from (f"  - {escape(note)}" for note in search.notes)
+    yield from (f"  - {escape(note)}" for note in search_notes(search))
 
 
 def _cases(title: str, cases: Sequence[Case], digest: Digest) -> Section:
@@ -144,7 +148,7 @@ def _cases(title: str, cases: Sequence[Case], digest: Digest) -> Section:
             verdict,
         )
 
-    # The gravest come first, since the end may be cut off.
-    rows = map(row, gravest_first(sorted(cases, key=lambda case: case.record.device)))
+    # The worst come first, since the end may be cut off.
+    rows = map(row, worst_first(sorted(cases, key=lambda case: case.record.device)))
     right = set(figures) - set(tables.LEFT_ALIGNED)
     return table(title, ("case", "device", *figures, "verdict"), rows, right=right, folded=True)

@@ -3,25 +3,33 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
-from perfsuite.core.comparison import Comparison
-from perfsuite.core.findings import is_regression, module_means, regression_groups
-from perfsuite.core.mishaps import unexplained_failures
-from perfsuite.core.pairing import models
-from perfsuite.core.runs import Mishap, Run
-from perfsuite.core.sides import Key, Side, key_of
-from perfsuite.core.units import counted, first_few
+from perfsuite.compare.comparison import Comparison
+from perfsuite.compare.findings import is_regression, module_means
+from perfsuite.compare.pairing import models
+from perfsuite.compare.sides import Key, Side, key_of
+from perfsuite.model.problems import unexplained_failures
+from perfsuite.model.runs import Run, TestProblem
+from perfsuite.report.groups import regression_groups
 from perfsuite.report.lines import Line, joined, printable
-from perfsuite.report.rows import as_json, mishap_row, row_for
+from perfsuite.report.rows import as_json, problem_row, row_for
 from perfsuite.report.tables import aligned, change, tables
-from perfsuite.report.text import finding, on_several_devices, skips, slow_host_remarks, tally
+from perfsuite.report.text import (
+    early_import_remarks,
+    finding,
+    on_several_devices,
+    passing_remarks,
+    skips,
+    tally,
+)
+from perfsuite.units import counted, first_few
 
-_MOST_LISTED = 10
+_MAX_LISTED = 10
 
 
 def comparison_json(found: Comparison) -> str:
     # A baseline does not say whether the output was checked.
     unknown = {"checked": None} if found.new.kind == "baselines" else {}
-    lost = {key: mishap.outcome for key, mishap in found.lost.items()}
+    lost = {key: problem.outcome for key, problem in found.lost.items()}
     return as_json(
         "comparison",
         {
@@ -35,7 +43,7 @@ def comparison_json(found: Comparison) -> str:
             "cases": [vars(row_for(case)) | unknown for case in found.cases.values()],
             "only_old": [key._asdict() | {"test_outcome": lost.get(key)} for key in found.only_old],
             "only_new": [key._asdict() for key in found.only_new],
-            "tests": list(map(mishap_row, found.new.mishaps)),
+            "tests": list(map(problem_row, found.new.problems)),
             "warnings": list(_warnings(found)),
             "errors": found.new.errors,
             "exit_status": int(found.exit_status),
@@ -60,33 +68,40 @@ def comparison_text(found: Comparison) -> list[Line]:
 
 
 def origin(found: Comparison) -> str:
-    """Say what the sides are, if a command named them or they are of different commits."""
-    old, new = found.old.commits, found.new.commits
-    if found.names:
-        return "OLD is {}, and NEW is {}.".format(*found.names)
-    if old and new and old != new:
-        return f"OLD is commit {first_few(old)}, and NEW is commit {first_few(new)}."
-    return ""
+    """Say what was compared with what."""
+    return "OLD is {}, and NEW is {}.".format(
+        *found.names or map(_described, (found.old, found.new))
+    )
 
 
-def failures(found: Comparison) -> dict[Mishap, list[Key]]:
+def _described(side: Side) -> str:
+    if side.kind == "baselines":
+        return f"the baselines in {side.path}" if side.path else "a set of baselines"
+    runs = counted(len(side.started), "run")
+    if started := sorted(filter(None, side.started)):
+        runs += f"{' from' if len(started) > 1 else ' at'} {started[0]:%Y-%m-%d %H:%M:%S} UTC"
+    commits = side.commits and f"commit{'s' * (len(side.commits) > 1)} {first_few(side.commits)}"
+    name, *others = (fact for fact in (commits, side.path, runs) if fact)
+    return f"{name} ({', '.join(others)})" if others else name
+
+
+def failures(found: Comparison) -> dict[TestProblem, list[Key]]:
     """List the tests of NEW that failed or lost cases of OLD, each with those cases."""
-    run = Run(tuple(found.cases.values()), found.new.mishaps)
-    lost: dict[Mishap, list[Key]] = {mishap: [] for mishap in unexplained_failures(run)}
-    for key, mishap in found.lost.items():
-        lost.setdefault(mishap, []).append(key)
+    run = Run(tuple(found.cases.values()), found.new.problems)
+    lost: dict[TestProblem, list[Key]] = {problem: [] for problem in unexplained_failures(run)}
+    for key, problem in found.lost.items():
+        lost.setdefault(problem, []).append(key)
     return lost
 
 
 def other_skips(found: Comparison) -> Iterator[str]:
     """Count the skipped tests of NEW that lost no case of OLD."""
     lost = set(found.lost.values())
-    return skips(mishap for mishap in found.new.mishaps if mishap not in lost)
+    return skips(problem for problem in found.new.problems if problem not in lost)
 
 
 def _differences(found: Comparison) -> Iterator[Line]:
-    if sides := origin(found):
-        yield Line(sides)
+    yield Line(origin(found))
     if found.versions:
         yield Line("Versions that differ:")
     for name, (old, new) in found.versions.items():
@@ -114,17 +129,16 @@ def _regressions(found: Comparison) -> Iterator[list[Line]]:
 
 
 def _findings(found: Comparison) -> Iterator[Line]:
-    additions, ambiguous = set(found.only_new), on_several_devices(found.cases.values())
-    for key, case in found.cases.items():
-        verdict = case.judgement.verdict
-        listed_below = key in (additions if verdict == "new" else found.one_round)
-        if verdict == "same" or (listed_below and verdict in ("new", "inconclusive")):
+    ambiguous = on_several_devices(found.cases.values())
+    for case in found.cases.values():
+        code = case.judgement.code
+        if case.judgement.verdict == "same" or code in ("only_in_new", "one_round"):
             continue
         if not is_regression(case):
             yield from finding(case, ambiguous)
-    for mishap, lost in failures(found).items():
-        what = "failed" if mishap.outcome == "failed" else "was skipped"
-        yield Line(f"{mishap.test} {what} in NEW: {mishap.reason}", "red")
+    for problem, lost in failures(found).items():
+        what = "failed" if problem.outcome == "failed" else "was skipped"
+        yield Line(f"{problem.test} {what} in NEW: {problem.reason}", "red")
         yield from (Line(f"  lost: {key.id} on {key.device}") for key in lost)
 
 
@@ -133,7 +147,7 @@ def _only_in(name: str, keys: Sequence[Key], other: Side) -> Iterator[str]:
     for device, ids in _by_device(keys).items():
         yield f"Only in {name}, on {device}:"
         # All of a device that the other side lacks would bury the rest.
-        shown = ids if device in shared else ids[:_MOST_LISTED]
+        shown = ids if device in shared else ids[:_MAX_LISTED]
         yield from (f"  {case_id}" for case_id in shown)
         if len(ids) > len(shown):
             yield f"  and {len(ids) - len(shown)} more"
@@ -173,20 +187,21 @@ def _warnings(found: Comparison) -> Iterator[str]:
         )
     for device in sorted(_by_device(found.only_old).keys() & _by_device(found.only_new).keys()):
         yield f"On {device}, each side has cases of its own, so a rename could hide a slowdown."
-    if widened := sum(case.judgement.unknown_card for case in found.cases.values()):
-        yield f"OLD lacks NEW's card for {counted(widened, 'case')}, so the tolerance is wider."
-    yield from slow_host_remarks(found.cases.values())
+    if new_gpu := sum(case.judgement.unknown_card for case in found.cases.values()):
+        yield f"OLD lacks NEW's GPU for {counted(new_gpu, 'case')}, so less can be proven."
+    yield from passing_remarks(found.cases.values())
     if found.one_round:
         yield (
             f"Little can be concluded from {counted(len(found.one_round), 'case')} with one round "
             "on a side: the ratio could be noise. A pytest-benchmark file is one round, since the "
-            "samples of one process share its luck. Give a folder of about five files a side, each "
+            "samples of one process are correlated. Give a folder of about five files a side, each "
             "from its own pytest run."
         )
 
 
 def remarks(found: Comparison) -> Iterator[Line]:
     yield from (Line(text, "yellow") for text in _warnings(found))
+    yield from early_import_remarks(found.cases.values())
     yield from (Line(f"Error in NEW: {error}", "red") for error in found.new.errors)
     if found.lost:
         lost = counted(len(found.lost), "case")

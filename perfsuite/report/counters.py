@@ -3,14 +3,14 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 
-from perfsuite.core.counters import short_count, whole_percent
-from perfsuite.core.counters_meaning import meaning
-from perfsuite.core.records import Record
-from perfsuite.core.runs import Run
-from perfsuite.core.units import byte_size, figure, first_few
-from perfsuite.core.work import Work
+from perfsuite.hardware.work import Work
+from perfsuite.model.counters import short_count, whole_percent
+from perfsuite.model.records import Record
+from perfsuite.model.runs import Run
+from perfsuite.report.counters_meaning import meaning
 from perfsuite.report.lines import Line, joined
 from perfsuite.report.tables import aligned
+from perfsuite.units import byte_size, figure, first_few
 
 _HEADINGS = (
     *("case", "kernels", "compulsory", "re-read", "DRAM", "via L2", "L1 hit", "L2 hit"),

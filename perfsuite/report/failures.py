@@ -2,14 +2,17 @@
 
 from collections.abc import Collection, Iterator, Sequence
 
-from perfsuite.core.gate import Case
-from perfsuite.core.records import Record
-from perfsuite.core.units import figure
+from perfsuite.model.breakdown import kernel_rounds_us
+from perfsuite.model.records import Record
+from perfsuite.model.verdicts import Case, Judgement
+from perfsuite.report.causes import cause_text
 from perfsuite.report.lines import printable
+from perfsuite.report.reasons import causes_in_sentence, sentence
+from perfsuite.units import figure
 
 
 def headline(case: Case) -> str:
-    return f"{case.record.id} {case.judgement.reason}"
+    return f"{case.record.id} {sentence(case.judgement)}"
 
 
 def failure_message(cases: Sequence[Case]) -> str:
@@ -20,7 +23,9 @@ def failure_message(cases: Sequence[Case]) -> str:
 def further_causes(case: Case, said: Collection[str] = ()) -> list[str]:
     """List what changed, apart from what the headline and `said` have told."""
     judgement = case.judgement
-    return [one for one in judgement.causes if one not in judgement.reason and one not in said]
+    named = causes_in_sentence(judgement)
+    texts = (cause_text(cause) for cause in judgement.causes if cause not in named)
+    return [text for text in texts if text not in said]
 
 
 def cause_lines(case: Case, said: Collection[str] = ()) -> list[str]:
@@ -28,17 +33,28 @@ def cause_lines(case: Case, said: Collection[str] = ()) -> list[str]:
     return [f"  {word}: {cause}" for cause in further_causes(case, said)]
 
 
+def _rounds_of_part(record: Record, judgement: Judgement) -> Iterator[str]:
+    if judgement.code == "slower_host":
+        yield f"  rounds on the host, µs: {' '.join(map(figure, record.host_rounds_us))}"
+    elif judgement.causes and (
+        times_us := kernel_rounds_us(record).get(judgement.causes[0].kernel)
+    ):
+        yield f"  rounds of that kernel, µs: {' '.join(map(figure, times_us))}"
+
+
 def _evidence(case: Case) -> Iterator[str]:
     record, judgement = case.record, case.judgement
     if judgement.verdict == "slower":
         yield from cause_lines(case)
-    if isinstance(record, Record) and judgement.verdict in ("slower", "inconclusive"):
+    if isinstance(record, Record) and judgement.code in ("slower_kernel", "slower_host"):
+        yield from _rounds_of_part(record, judgement)
+    elif isinstance(record, Record) and judgement.verdict in ("slower", "inconclusive"):
         yield f"  rounds, µs: {' '.join(map(figure, record.times_us))}"
         if judgement.interval:
             low, high = judgement.interval
             yield f"  change, 99.9% interval: {low - 1:+.1%} to {high - 1:+.1%}"
         if judgement.unknown_card:
-            yield "  The baseline has not seen this card, so the tolerance is wider than usual."
+            yield "  The baseline has not seen this GPU, which the interval allows for."
     if judgement.accepted_by == "slower":
         yield "  If this is intended, accept it with --perf-update=slower."
     elif judgement.verdict == "new":
@@ -46,5 +62,5 @@ def _evidence(case: Case) -> Iterator[str]:
         yield "  perfsuite prune removes the baselines of tests that are gone."
     elif judgement.verdict == "inconclusive":
         yield "  Stop other jobs on this machine and run it again."
-        if judgement.slow_machine:
+        if judgement.code in ("machine_may_explain", "machine_may_hide"):
             yield "  If the machine has changed for good, delete its baselines and record anew."

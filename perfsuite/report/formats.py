@@ -1,17 +1,16 @@
 """A run or a comparison, in the format that was asked for."""
 
-from perfsuite.core.comparison import Comparison
-from perfsuite.core.findings import gravest_first
-from perfsuite.core.merging import Merged, merge
-from perfsuite.core.records import CodeRecord, Record
-from perfsuite.core.runs import Run
-from perfsuite.report import plots, searches, tables
+from perfsuite.compare.comparison import Comparison
+from perfsuite.compare.findings import worst_first
+from perfsuite.compare.merging import Merged, merge
+from perfsuite.model.records import CodeRecord, Record
+from perfsuite.model.runs import Run
+from perfsuite.report import plots, searches
 from perfsuite.report.comment import markdown_report
 from perfsuite.report.comparison import comparison_json, comparison_text
 from perfsuite.report.digest import Digest, digest_of_comparison, digest_of_runs
-from perfsuite.report.failures import further_causes
 from perfsuite.report.html import render_page
-from perfsuite.report.lines import Line, colour_of
+from perfsuite.report.lines import Line
 from perfsuite.report.rows import json_report
 from perfsuite.report.text import merged_text
 
@@ -39,22 +38,21 @@ def render_runs(merged: Merged, form: str) -> str | list[Line]:
 
 
 def _html(digest: Digest) -> str:
-    ordered = gravest_first(sorted(digest.cases, key=lambda case: case.record.device))
+    ordered = worst_first(sorted(digest.cases, key=lambda case: case.record.device))
     return render_page(
         "report.html",
         status=digest.status,
         headline=digest.headline,
+        qualified=digest.qualified,
         digest=digest,
         timed=[case for case in ordered if isinstance(case.record, Record)],
         compiled=[case for case in ordered if isinstance(case.record, CodeRecord)],
-        rooflines=list(plots.rooflines(ordered[::-1], digest.devices)),  # the gravest on top
+        rooflines=list(plots.rooflines(ordered[::-1], digest.devices)),  # the worst on top
         effects=plots.effects(digest.cases),
-        rounds_of=plots.rounds,
-        tables=tables,
         exhibits=searches.exhibits,
         search_colour=searches.search_colour,
-        colour_of=colour_of,
-        further_causes=further_causes,
+        search_result=searches.search_result,
+        search_notes=searches.search_notes,
     )
 
 

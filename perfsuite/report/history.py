@@ -2,18 +2,30 @@
 
 from collections.abc import Iterator
 
-from perfsuite.core.history import History, Trend
-from perfsuite.core.history_log import Change, Stamp
-from perfsuite.core.records import Record
+from perfsuite.compare.sides import Key
+from perfsuite.history.changes import History, Trend
+from perfsuite.history.log import Change, RunId
+from perfsuite.model.records import Record
 from perfsuite.report import markdown
-from perfsuite.report.history_events import TITLES, Event, events, extent, headline, notes, unjudged
+from perfsuite.report.history_events import (
+    TITLES,
+    Event,
+    causes_of,
+    events,
+    extent,
+    headline,
+    names_of,
+    notes,
+    unjudged,
+    why_unjudged,
+)
 from perfsuite.report.history_page import history_page
 from perfsuite.report.lines import Line, joined
 from perfsuite.report.rows import as_json
 
 _COLOURS = {"bad": "red", "warn": "yellow", "good": "green"}
 _UNJUDGED = "Going unjudged"
-_MOST_LISTED = 10
+_MAX_LISTED = 10
 
 
 def render_history(history: History, form: str) -> str | list[Line]:
@@ -27,7 +39,7 @@ def _text(history: History) -> list[Line]:
     # What needs attention comes last, where a terminal shows it.
     for tone, found in reversed(events(history).items()):
         # Of what needs none, a driver that moved every case would bury the rest.
-        most = None if tone == "bad" else _MOST_LISTED
+        most = None if tone == "bad" else _MAX_LISTED
         lines = [line for event in found for line in _event_lines(event, _COLOURS.get(tone), most)]
         sections.append([Line(f"{TITLES[tone]}:"), *lines] if lines else [])
     gaps = [
@@ -56,19 +68,20 @@ def _event_lines(event: Event, colour: str | None, most: int | None) -> Iterator
 
 
 def _markdown(history: History) -> str:
-    escape, code = markdown.escape, markdown.code
+    escape = markdown.escape
+    shown = {name: _as_code(key, name) for key, name in names_of(history).items()}
     sections = [
         markdown.Section(
             TITLES[tone],
             [item for event in found for item in _event_items(event)],
-            folded=tone in ("good", "muted"),
+            folded=tone in ("plain", "good", "muted"),
         )
         for tone, found in events(history).items()
     ]
     gaps = [
         item
         for why, names in unjudged(history).items()
-        for item in (f"- {escape(why)}", *(f"  - {code(name)}" for name in names))
+        for item in (f"- {escape(why)}", *(f"  - {shown[name]}" for name in names))
     ]
     sections[2:2] = [
         markdown.Section(_UNJUDGED, gaps),
@@ -82,7 +95,13 @@ def _event_items(event: Event) -> Iterator[str]:
     yield f"- **{markdown.escape(event.title)}**{command}"
     for finding in event.findings:
         causes = "".join(f"\n    - {markdown.escape(cause)}" for cause in finding.causes)
-        yield f"  - {markdown.code(finding.name)} {markdown.escape(finding.sentence)}{causes}"
+        name = _as_code(finding.trend.key, finding.name)
+        yield f"  - {name} {markdown.escape(finding.sentence)}{causes}"
+
+
+def _as_code(key: Key, name: str) -> str:
+    """Keep the id in a span of its own, since readers copy it."""
+    return markdown.code(key.id) + ("" if name == key.id else f" on {markdown.code(key.device)}")
 
 
 def _json(history: History) -> str:
@@ -96,10 +115,10 @@ def _json(history: History) -> str:
 
 
 def _case(trend: Trend) -> dict[str, object]:
-    night, gap = trend.newest, trend.gap
-    time_us = night.time_us if night.rounds_us else None
-    floor = night.record.roofline if isinstance(night.record, Record) else None
-    causes = (cause for change in trend.open for cause in change.judgement.causes)
+    point, gap = trend.newest, trend.gap
+    time_us = point.time_us if point.packed_rounds else None
+    floor = point.record.roofline if isinstance(point.record, Record) else None
+    causes = (cause for change in trend.open for cause in causes_of(change))
     return {
         "id": trend.key.id,
         "device": trend.key.device,
@@ -110,7 +129,13 @@ def _case(trend: Trend) -> dict[str, object]:
         "causes": list(dict.fromkeys(causes)),
         "runs": trend.runs,
         "changes": list(map(_change, trend.changes)),
-        "unjudged": {"nights": gap.nights, "reason": gap.why} if gap else None,
+        "unjudged": {
+            "nights": gap.nights,
+            "code": gap.lapse.code,
+            "reason": why_unjudged(gap.lapse),
+        }
+        if gap
+        else None,
     }
 
 
@@ -119,17 +144,20 @@ def _change(change: Change) -> dict[str, object]:
     return {
         "kind": change.kind,
         "verdict": judgement.verdict,
+        "code": judgement.code,
         "state": change.state,
         "ratio": judgement.ratio,
         "ratio_interval": judgement.interval,
         "tolerance": judgement.tolerance,
-        "causes": judgement.causes,
+        "causes": causes_of(change),
         "versions": {name: {"old": old, "new": new} for name, old, new in change.versions},
         "good": _run(change.good),
         "first": _run(change.first),
         "bad": _run(change.bad),
+        "old_runs": [run.file for run in change.old],
+        "new_runs": [run.file for run in change.new],
     }
 
 
-def _run(stamp: Stamp) -> dict[str, object]:
-    return stamp._asdict() | {"started": stamp.started.isoformat()}
+def _run(run: RunId) -> dict[str, object]:
+    return run._asdict() | {"started": run.started.isoformat()}

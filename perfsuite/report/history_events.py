@@ -6,18 +6,22 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import Literal, NamedTuple
 
-from perfsuite.core.history import History, Trend
-from perfsuite.core.history_gaps import SEVERAL_NIGHTS
-from perfsuite.core.history_log import Change, Stamp
-from perfsuite.core.records import Record
-from perfsuite.core.sides import Key
-from perfsuite.core.units import counted, first_few, microseconds, percent
+from perfsuite.compare.sides import Key
+from perfsuite.history.changes import History, Trend
+from perfsuite.history.log import Change, Lapse, RunId
+from perfsuite.history.unjudged import SEVERAL_NIGHTS
+from perfsuite.model.reasons import Cause
+from perfsuite.model.records import Record
+from perfsuite.report.causes import cause_text, cause_texts
+from perfsuite.report.reasons import causes_in_sentence, sentence
+from perfsuite.units import counted, first_few, microseconds, percent
 
-Tone = Literal["bad", "warn", "good", "muted"]
+Tone = Literal["bad", "warn", "plain", "good", "muted"]
 
 TITLES: dict[Tone, str] = {
     "bad": "Still slower",
     "warn": "Not yet clear",
+    "plain": "Compiled code that changed",
     "good": "Faster",
     "muted": "Slowdowns that are settled",
 }
@@ -35,7 +39,18 @@ _LISTS: dict[str, Callable[[Trend], object]] = {
     "Much slower on several recent nights, with no lasting change": (
         lambda trend: trend.often_slower and not trend.open and not trend.gap
     ),
+    "Slower than before, by no more than the machine or another GPU could explain": (
+        lambda trend: trend.explained and not trend.gap
+    ),
     "No longer run": lambda trend: trend.gap and trend.gap.retired,
+}
+_LAPSES = {
+    "invalid": "it is invalid: {}",
+    "disturbed": "it was disturbed: {}",
+    "skipped": "its test was skipped: {}",
+    "failed": "its test failed: {}",
+    "other_model": "it now runs on {}, where nothing gates it: record its baselines there",
+    "absent": "no run has it",
 }
 _SHORT_COMMIT = 10
 
@@ -49,28 +64,41 @@ class Finding(NamedTuple):
     def sentence(self) -> str:
         """Read on from the name."""
         change, judgement = self.change, self.change.judgement
-        said = judgement.reason
-        if change.kind == "creep" and judgement.ratio and judgement.baseline_us:
-            how = "slower" if judgement.ratio > 1 else "faster"
+        # The judge's baseline is here the runs before.
+        said = sentence(judgement).replace(", baseline ", ", before ")
+        if self._crept and judgement.ratio and judgement.baseline_us:
             times = (judgement.baseline_us, judgement.baseline_us * judgement.ratio)
             days = (change.bad.started - change.good.started).days
             pace = f", {abs(judgement.ratio ** (1 / days) - 1):.2%} a night" if days else ""
             said = (
-                f"crept {percent(abs(judgement.ratio - 1))} {how} from {day(change.good)} to "
-                f"{day(change.bad)}{pace}: {' → '.join(map(microseconds, times))}"
+                f"crept {percent(abs(judgement.ratio - 1))} {judgement.verdict} from "
+                f"{day(change.good)} to {day(change.bad)}{pace}: "
+                f"{' → '.join(map(microseconds, times))}"
             )
-            said += ", but the controls slowed too" if judgement.slow_machine else ""
-        # The rule's baseline is here the nights before.
-        said = said.replace(", baseline ", ", before ")
+        elif change.kind == "creep":
+            said += f", from {day(change.good)} to {day(change.bad)}"
         return said + (f" ({_STATES[change.state]})" if change.state in _STATES else "")
+
+    @property
+    def _crept(self) -> bool:
+        return self.change.kind == "creep" and self.change.judgement.code in ("slower", "faster")
 
     @property
     def causes(self) -> list[str]:
         """List those that neither the sentence nor a step's event has given."""
         change = self.change
         given = [] if change.kind == "creep" else _version_changes(change)
-        causes = change.judgement.causes
-        return [one for one in causes if one not in given and one not in change.judgement.reason]
+        given += map(cause_text, causes_in_sentence(change.judgement))
+        return [one for one in causes_of(change) if one not in given]
+
+
+def causes_of(change: Change) -> list[str]:
+    judgement = change.judgement
+    if change.good.commit == change.bad.commit:
+        return cause_texts(judgement)
+    # The judge sees no commits, and with another commit it is not only the versions that differ.
+    wrong = [cause_text(Cause(kind)) for kind in ("only_driver", "only_versions")]
+    return [text for text in cause_texts(judgement) if text not in wrong]
 
 
 class Event(NamedTuple):
@@ -97,7 +125,7 @@ def events(history: History) -> dict[Tone, list[Event]]:
     return found
 
 
-def _newest(group: tuple[object, list[Finding]]) -> Stamp:
+def _newest(group: tuple[object, list[Finding]]) -> RunId:
     return max(one.change.first for one in group[1])
 
 
@@ -117,19 +145,19 @@ def names_of(history: History) -> dict[Key, str]:
 def tone_of(change: Change) -> Tone:
     if change.judgement.verdict == "faster":
         return "good"
+    if change.judgement.verdict == "changed":
+        return "plain"
     if change.state != "open":
         return "muted"
-    return "bad" if change.judgement.verdict == "slower" else "warn"
+    return "bad" if change.is_slowdown else "warn"
 
 
-def day(stamp: Stamp) -> str:
-    return stamp.started.date().isoformat()
+def day(run: RunId) -> str:
+    return run.day.isoformat()
 
 
-def commit_of(stamp: Stamp) -> str | None:
-    return stamp.commit and stamp.commit[:_SHORT_COMMIT] + (
-        " with local changes" if stamp.dirty else ""
-    )
+def commit_of(run: RunId) -> str | None:
+    return run.commit and run.commit[:_SHORT_COMMIT] + (" with local changes" if run.dirty else "")
 
 
 def _version_changes(change: Change) -> list[str]:
@@ -150,20 +178,26 @@ def _title(findings: list[Finding]) -> str:
     if old and new:
         differs.insert(0, f"commit {old} → {new}" if old != new else f"still commit {new}")
     doubt = {
-        "latest": ". Too recent to tell from an odd night",
-        "card": ". The card changed too, so run the old commit on the new card",
+        "latest": ". Too few runs to tell from outliers",
+        "card": ". The GPU changed too, so run the old commit on the new GPU",
     }
     return f"{when}: {', '.join(differs or [change.first.file])}{doubt.get(change.kind, '')}"
 
 
 def _bisect(finding: Finding) -> str | None:
     change, record = finding.change, finding.trend.newest.record
-    commits = [(stamp.commit or "")[:_SHORT_COMMIT] for stamp in (change.good, change.bad)]
+    commits = [(run.commit or "")[:_SHORT_COMMIT] for run in (change.good, change.bad)]
     named = all(re.fullmatch("[0-9a-f]+", commit) for commit in commits)
     if change.kind == "creep" or not named or commits[0] == commits[1]:
         return None
     test = f"{record.module}.py::{record.test}"
     return shlex.join(["perfsuite", "bisect", *commits, f"./{test}" if test[0] == "-" else test])
+
+
+def why_unjudged(lapse: Lapse) -> str:
+    if lapse.judgement:
+        return f"it {sentence(lapse.judgement)}"
+    return _LAPSES[lapse.code].format(lapse.subject)
 
 
 def unjudged(history: History) -> dict[str, list[str]]:
@@ -173,7 +207,7 @@ def unjudged(history: History) -> dict[str, list[str]]:
         if (gap := trend.gap) and trend.unjudged:
             since = f"last judged {day(gap.last_judged)}" if gap.last_judged else "never judged"
             heading = f"For {counted(gap.nights, 'night')} ({since})"
-            groups[-gap.nights, heading, gap.why].append(names[trend.key])
+            groups[-gap.nights, heading, why_unjudged(gap.lapse)].append(names[trend.key])
     return {f"{heading}, {why}": cases for (_, heading, why), cases in sorted(groups.items())}
 
 
@@ -195,8 +229,8 @@ def notes(history: History) -> Iterator[str]:
         yield "No run found a GPU, so this covers only compiled code and host-timed cases."
     if history.copies:
         yield f"Left out {counted(history.copies, 'file')} for repeating another's run."
-    for stamp in history.unfinished:
-        yield f"A run of the newest night, {stamp.file}, stopped early or had an error."
+    for run in history.unfinished:
+        yield f"A run of the newest night, {run.file}, stopped early or had an error."
 
 
 def headline(history: History) -> str:
@@ -217,8 +251,8 @@ def headline(history: History) -> str:
 
 def extent(history: History) -> str:
     first, last = day(min(history.runs)), day(max(history.runs))
-    cards = {n.card for one in history.trends for course in one.courses for n in course.nights}
-    on = f" on {counted(len(cards), 'card')}" if len(cards) > 1 else ""
+    gpus = {n.card for one in history.trends for curve in one.curves for n in curve.points}
+    on = f" on {counted(len(gpus), 'GPU')}" if len(gpus) > 1 else ""
     when = f"from {first} to {last}" if first != last else f"on {first}"
     runs, cases = counted(len(history.runs), "run"), counted(len(history.trends), "case")
     return f"{runs} of {cases}{on}, {when}."

@@ -6,18 +6,28 @@ import hashlib
 from importlib import resources
 from typing import TYPE_CHECKING
 
-from perfsuite.core import units
-from perfsuite.core.runs import ExitStatus
-from perfsuite.report.lines import printable
+from perfsuite import units
+from perfsuite.compare.sides import key_of
+from perfsuite.model.runs import ExitStatus
+from perfsuite.report import case_view, plots, tables
+from perfsuite.report.failures import further_causes
+from perfsuite.report.lines import colour_of, printable
+from perfsuite.report.links import fragment
+from perfsuite.report.reasons import sentence
+from perfsuite.report.rows import row_for
 
 if TYPE_CHECKING:
     import jinja2
 
+_SCRIPTS = ("page.js", "runs.js", "views.js")
 
-def render_page(template: str, *, status: ExitStatus, headline: str, **context: object) -> str:
-    """Fill a template that extends page.html, which opens with the status and the headline."""
+
+def render_page(
+    template: str, *, status: ExitStatus, headline: str, qualified: bool = False, **context: object
+) -> str:
+    """Fill a template that extends page.html. A pass that is `qualified` is not shown in green."""
     page = _environment().get_template(template)
-    return page.render(status=status, headline=headline, **context)
+    return page.render(status=status, headline=headline, qualified=qualified, **context)
 
 
 @functools.cache
@@ -35,7 +45,12 @@ def _environment() -> "jinja2.Environment":
     )
     for write in (units.byte_size, units.counted, units.figure, units.microseconds, units.percent):
         environment.filters[write.__name__] = write
-    script = (resources.files("perfsuite.report") / "templates/page.js").read_text("utf-8")
+    for helper in (colour_of, fragment, further_causes, key_of, row_for, sentence):
+        environment.globals[helper.__name__] = helper
+    folder = resources.files("perfsuite.report") / "templates"
+    script = "\n".join((folder / name).read_text("utf-8") for name in _SCRIPTS)
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
-    environment.globals.update(script=script, script_hash=digest)
+    environment.globals.update(
+        script=script, script_hash=digest, case_view=case_view, plots=plots, tables=tables
+    )
     return environment

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from perfsuite.core.gate import Case
+from perfsuite.model.verdicts import Case
 
 _OUTCOME_COLOURS = {"failed": "red", "skipped": "yellow"}
 

@@ -2,17 +2,19 @@
 
 import re
 from bisect import bisect_right
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
 from perfsuite.report.lines import printable
 
 # A comment holds 65,536 characters. Bytes are never fewer, and a workflow may add a few lines.
-_MOST_BYTES = 64_000
-_LONGEST_TEXT = 500
-_INERT_WORD = re.compile(r"(?!.*(www\.|gh-\d))\(?([^\W_]|[-+.,%'/×→…]|(?<=\w)_(?=[^\W_]))*[).,:;]*")
-_TIME_OF_DAY = re.compile(r"\d\d:\d\d:\d\d")
+_MAX_BYTES = 64_000
+_MAX_TEXT = 600  # holds the longest cause, which names six kernels
+_INERT_WORD = re.compile(
+    r"(?!.*(www\.|gh-\d))\(?([^\W_]|[-+.,%'/×→…≈]|(?<=\w)_(?=[^\W_]))*[).,:;]*"
+)
+_TIME_OF_DAY = re.compile(r"\d\d:\d\d:\d\d[).,;]*")
 _OPENS_A_BLOCK = re.compile(r"[-+]+|\d+[.)]")
 
 
@@ -44,17 +46,46 @@ def escape(text: str) -> str:
 
     Backslashes would not do: GitHub finds mentions, links and emoji after it has removed them.
     """
-    words = _clipped(text).split()
+    words = _with_names_joined(_clipped(text).split())
     return " ".join(_word(word, opens=not index) for index, word in enumerate(words))
+
+
+def _with_names_joined(words: list[str]) -> Iterator[str]:
+    """Keep in one piece a name that has spaces within its brackets, as C++ kernels have."""
+    while words:
+        depth, length = 0, 1
+        for index, word in enumerate(words):
+            inside = word if index else word.lstrip("(")
+            depth += sum(map(inside.count, "<[(")) - sum(map(inside.count, ">])"))
+            if depth <= 0 or "…" in word:  # a name that was cut short never closes them
+                length = index + 1
+                break
+        yield " ".join(words[:length])
+        words = words[length:]
 
 
 def _word(word: str, *, opens: bool) -> str:
     inert = _INERT_WORD.fullmatch(word.lower()) or _TIME_OF_DAY.fullmatch(word)
     if inert and not (opens and _OPENS_A_BLOCK.fullmatch(word)):
         return word
-    # A sentence's full stop is no part of an option that the reader copies.
-    bare = word.rstrip(".,") or word
-    return code(bare) + word[len(bare) :]
+    before, name, after = _without_punctuation(word)
+    return before + code(name) + after if name else code(word)
+
+
+def _without_punctuation(word: str) -> tuple[str, str, str]:
+    """Part a name from the sentence's punctuation, which the reader would copy with it."""
+    name = word.lstrip("(")
+    before = word.removesuffix(name)
+    while name.endswith(tuple(".,;:)")):
+        own_bracket = name[-1] == ")" and name.count("(") >= name.count(")")
+        own_colon = name[-1] == ":" and (name[0] == ":" or name.endswith("::"))
+        if own_bracket or own_colon:
+            break
+        name = name[:-1]
+    # Brackets that close inside the word, as in "(a|b)*", are its own.
+    while before and name.count(")") > name.count("("):
+        before, name = before[:-1], f"({name}"
+    return before, name, word[len(before) + len(name) :]
 
 
 def table(
@@ -73,7 +104,7 @@ def table(
 def document(opening: str, sections: Iterable[Section]) -> str:
     """Join a short opening and a few sections. The earlier a section, the more of it is kept."""
     filled = [section for section in sections if section.items]
-    spare = _MOST_BYTES - _size(opening) - sum(_size(written(one, 0) + one.head) for one in filled)
+    spare = _MAX_BYTES - _size(opening) - sum(_size(written(one, 0) + one.head) for one in filled)
     parts, needs = [opening], [sum(map(_size, section.items)) for section in filled]
     for index, section in enumerate(filled):
         # Some is held back, so that one long section does not leave the later ones empty.
@@ -106,8 +137,8 @@ def _row(cells: Sequence[str]) -> str:
 
 def _clipped(text: str) -> str:
     text = printable(text)
-    half = _LONGEST_TEXT // 2
-    return text if len(text) <= _LONGEST_TEXT else f"{text[:half]}…{text[1 - half :]}"
+    half = _MAX_TEXT // 2
+    return text if len(text) <= _MAX_TEXT else f"{text[:half]}…{text[1 - half :]}"
 
 
 def _size(text: str) -> int:

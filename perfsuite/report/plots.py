@@ -1,17 +1,21 @@
 """What the HTML report draws: rooflines, each test's cases side by side, and rounds."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from perfsuite.core import peaks
-from perfsuite.core.devices import Device, model_key
-from perfsuite.core.findings import is_over_tolerance
-from perfsuite.core.gate import Case
-from perfsuite.core.records import Record
-from perfsuite.core.roofline import traffic
+from perfsuite.compare.findings import is_over_tolerance
+from perfsuite.hardware import peaks
+from perfsuite.hardware.devices import Device, model_key
+from perfsuite.hardware.roofline import Bound, traffic
+from perfsuite.model.records import Record
+from perfsuite.model.verdicts import Case, Judgement
 from perfsuite.report.charts import Axis, linear_axis, log_axis
+from perfsuite.report.reasons import sentence
+from perfsuite.units import figure, percent
 
+LEVELS = {"hbm": "HBM", "l2": "L2", "shared": "shared", "host": "host link"}
 _SERIES = {"bf16": 0, "fp16": 0, "fp32": 1, "tf32": 2, "fp8": 3, "fp4": 4, "int8": 5, "fp64": 7}
 _SAME_ROOF = 1.05  # closer than this, two labels would be one blot
 _ROOM_FOR_LABELS = 10  # to the left of the roofs, where no case can lie
@@ -23,6 +27,20 @@ class Point(NamedTuple):
     intensity: float  # FLOP for each byte at that level
     tflops: float
     dtype: str | None
+    bound: Bound | None
+    estimated: bool  # its test states no work
+
+    @property
+    def label(self) -> str:
+        record = self.case.record
+        assert isinstance(record, Record)
+        level = "" if self.level == "hbm" else f" through {_level_name(self.level)}"
+        said = [f"{figure(self.tflops)} TFLOP/s at {figure(self.intensity)} FLOP/B{level}"]
+        if self.bound and record.time_us:
+            share = percent(self.bound.time_us / record.time_us)
+            said += [f"{share} of its roofline", bound_by(self.bound)]
+        opening = f"{record.id}: {'an estimated ' * self.estimated}"
+        return f"{opening}{', '.join(said)}; it {sentence(self.case.judgement)}"
 
 
 class Roof(NamedTuple):
@@ -49,12 +67,28 @@ class Effect(NamedTuple):
     times_us: Sequence[tuple[Case, float]]
 
 
+class Level(NamedTuple):
+    name: str
+    time_us: float
+    tone: str
+    is_limit: bool = True
+    below: bool = False  # where its name goes
+
+
 class Rounds(NamedTuple):
     x: Axis
     y: Axis
     old: Sequence[tuple[int, float]]
     new: Sequence[tuple[int, float]]
-    limit_us: float | None
+    levels: Sequence[Level]
+
+
+def bound_by(bound: Bound) -> str:
+    return f"bound by {_level_name(bound.term)}"
+
+
+def _level_name(term: str) -> str:
+    return {**LEVELS, "shared": "shared memory", "host": "the host link"}.get(term, term)
 
 
 def rooflines(cases: Sequence[Case], devices: Sequence[Device]) -> Iterator[Roofline]:
@@ -88,21 +122,38 @@ def effects(cases: Sequence[Case]) -> dict[tuple[str, str], list[Effect]]:
     return dict(found)
 
 
-def rounds(case: Case) -> Rounds | None:
+def rounds(case: Case, *, with_tolerance: bool = False) -> Rounds | None:
     """Lay out the baseline's rounds and then the new ones, each in the order of measuring."""
     record, judgement = case.record, case.judgement
-    if not isinstance(record, Record) or not record.rounds or judgement.verdict == "invalid":
+    if not isinstance(record, Record) or not record.rounds:
         return None
     old, new = judgement.baseline_rounds_us, record.times_us
     start = len(old) + 1 if old else 0
-    limit_us, marks = None, [*old, *new]
-    # A case that missed its share or its speed-up did not fail by this limit.
-    if judgement.baseline_us and judgement.tolerance and is_over_tolerance(judgement):
-        limit_us = judgement.baseline_us * (1 + judgement.tolerance)
-        marks += [judgement.baseline_us, limit_us]
+    levels = list(_levels(judgement))
+    if not with_tolerance:
+        # A case that missed its share or its speed-up did not fail by this limit.
+        levels = levels[-1:] if is_over_tolerance(judgement) else []
     x = Axis(-1, start + len(new))
-    y = linear_axis(marks, "µs, each round")
-    return Rounds(x, y, list(enumerate(old)), list(enumerate(new, start)), limit_us)
+    y = linear_axis([*old, *new, *(level.time_us for level in levels)], "µs, each round")
+    return Rounds(x, y, list(enumerate(old)), list(enumerate(new, start)), levels)
+
+
+def _levels(judgement: Judgement) -> Iterator[Level]:
+    """Yield the baseline, its tolerance, and the limit if noise or the machine moves that."""
+    baseline_us, tolerance = judgement.baseline_us, judgement.tolerance
+    if not (baseline_us and tolerance):
+        return
+    figures = judgement.arithmetic
+    allowed = math.expm1(figures.slower_above) if figures else tolerance
+    moved = percent(allowed) != percent(tolerance)
+    yield Level("baseline", baseline_us, "muted", is_limit=False)
+    name, tolerated_us = f"tolerance {percent(tolerance)}", baseline_us * (1 + tolerance)
+    yield Level(
+        name, tolerated_us, "muted" if moved else "warn", below=moved and allowed > tolerance
+    )
+    if moved:
+        name = f"limit {percent(allowed)}, with noise and the machine"
+        yield Level(name, baseline_us * (1 + allowed), "warn", below=allowed < tolerance)
 
 
 def _timed(cases: Sequence[Case]) -> Iterator[tuple[Case, Record]]:
@@ -114,12 +165,16 @@ def _timed(cases: Sequence[Case]) -> Iterator[tuple[Case, Record]]:
 def _point(case: Case) -> Point | None:
     """Place a case by the level of memory that binds it, or else by the first that it names."""
     assert isinstance(case.record, Record)
-    work, bound, time_us = case.record.work, case.record.roofline, case.record.time_us
+    record, time_us = case.record, case.record.time_us
+    work, bound = record.work, record.roofline
+    if estimated := work is None:
+        work, bound = record.estimated_work, record.estimated_roofline
     moved = {level: amount for level, amount in traffic(work).items() if amount} if work else {}
     if not (work and work.flops and moved and time_us):
         return None
     level = bound.term if bound and bound.term in moved else next(iter(moved))
-    return Point(case, level, work.flops / moved[level], work.flops / 1e6 / time_us, work.dtype)
+    intensity, tflops = work.flops / moved[level], work.flops / 1e6 / time_us
+    return Point(case, level, intensity, tflops, work.dtype, bound, estimated)
 
 
 def _roofs(device: Device) -> list[Roof]:

@@ -3,14 +3,18 @@
 import functools
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import msgspec
 
-from perfsuite.core.gate import Case
-from perfsuite.core.records import Record
-from perfsuite.core.runs import ExitStatus, Mishap, Run, exit_status
-from perfsuite.core.work import Work
+from perfsuite.hardware.work import Work
+from perfsuite.model.breakdown import KernelTime, breakdown
+from perfsuite.model.code import Code
+from perfsuite.model.records import Record
+from perfsuite.model.runs import ExitStatus, Run, TestProblem, exit_status
+from perfsuite.model.verdicts import Case
+from perfsuite.report.causes import cause_texts
+from perfsuite.report.reasons import sentence
 
 _NO_WORK = Work()
 _JSON_VERSION = 1  # a new field leaves it alone
@@ -25,6 +29,7 @@ class Row:
     verdict: str
     outcome: str
     reason: str
+    reason_code: str
     time_us: float | None = None
     baseline_us: float | None
     ratio: float | None
@@ -37,7 +42,16 @@ class Row:
     flops_per_l2_byte: float | None = None
     roofline_share: float | None = None
     binding_term: str | None = None
+    # Where the test states no work. They only inform.
+    estimated_tflops: float | None = None
+    estimated_gb_per_s: float | None = None
+    estimated_roofline_share: float | None = None
+    estimated_binding_term: str | None = None
     min_share: float | None = None
+    host_us: float | None = None
+    baseline_host_us: float | None = None
+    python_calls: int | None = None
+    breakdown: list[KernelTime] = field(default_factory=list)
     launches: int | None = None
     syncs: int | None = None
     peak_memory_bytes: int | None = None
@@ -67,31 +81,43 @@ def row_for(case: Case) -> Row:
         device=record.device,
         verdict=judgement.verdict,
         outcome="waived" if case.excused else case.outcome,
-        reason=f"{record.id} {judgement.reason}",
+        reason=f"{record.id} {sentence(judgement)}",
+        reason_code=judgement.code,
         baseline_us=judgement.baseline_us,
         ratio=judgement.ratio,
         ratio_interval=judgement.interval,
         tolerance=judgement.tolerance,
         detectable=judgement.detectable,
         spill_bytes=max((kernel.spill_bytes for kernel in kernels), default=None),
-        kernels=[msgspec.structs.asdict(kernel) for kernel in kernels],
+        kernels=list(map(_kernel_row, kernels)),
         recorded=case.recorded,
         shipped_baseline=case.shipped_baseline,
-        causes=judgement.causes,
+        causes=tuple(cause_texts(judgement)),
         notes=record.notes,
     )
     if not isinstance(record, Record):
         return row(compiler=record.compiler or None, baseline_compiler=judgement.other_compiler)
     work, time_us, counters = record.work or _NO_WORK, record.time_us, record.facts.counters
+    if judgement.arithmetic and judgement.arithmetic.difference.new.processes > 1:
+        time_us = judgement.arithmetic.difference.new.time_us  # each process weighs the same
+    estimated, bound = record.estimated_work or _NO_WORK, record.estimated_roofline
     return row(
         time_us=time_us,
         tflops=_quotient(work.flops / 1e6, time_us),
         gb_per_s=_quotient(work.bytes / 1e3, time_us),
         flops_per_byte=_quotient(work.flops, work.bytes),
         flops_per_l2_byte=_quotient(work.flops, work.l2_bytes),
-        roofline_share=record.roofline_share,
+        roofline_share=_quotient(record.roofline.time_us, time_us) if record.roofline else None,
         binding_term=record.roofline.term if record.roofline else None,
+        estimated_tflops=_quotient(estimated.flops / 1e6, time_us),
+        estimated_gb_per_s=_quotient(estimated.bytes / 1e3, time_us),
+        estimated_roofline_share=_quotient(bound.time_us, time_us) if bound else None,
+        estimated_binding_term=bound.term if bound else None,
         min_share=record.min_share,
+        host_us=record.host_us,
+        baseline_host_us=judgement.baseline_host_us,
+        python_calls=record.facts.python_calls,
+        breakdown=breakdown(record, judgement.baseline_kernels_us),
         launches=record.facts.launches,
         syncs=record.facts.syncs,
         peak_memory_bytes=record.facts.peak_memory_bytes,
@@ -102,14 +128,20 @@ def row_for(case: Case) -> Row:
     )
 
 
-def mishap_row(mishap: Mishap) -> dict[str, str]:
-    return {"test": mishap.test, "outcome": mishap.outcome, "reason": mishap.reason}
+def problem_row(problem: TestProblem) -> dict[str, str]:
+    return {"test": problem.test, "outcome": problem.outcome, "reason": problem.reason}
+
+
+def _kernel_row(kernel: Code) -> dict[str, object]:
+    launch = msgspec.structs.asdict(kernel.launch) if kernel.launch else None
+    return msgspec.structs.asdict(kernel) | {"launch": launch}
 
 
 def json_report(run: Run, status: ExitStatus | None = None) -> str:
     report = {
         "cases": [vars(row_for(case)) for case in run.cases],
-        "tests": list(map(mishap_row, run.mishaps)),
+        "tests": list(map(problem_row, run.problems)),
+        "skipped_cases": [one.id for one in run.skipped_cases],
         "errors": run.errors,
         "exit_status": int(exit_status(run) if status is None else status),
     }

@@ -3,17 +3,21 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 
-from perfsuite.core.code import FAMILIES
-from perfsuite.core.gate import Case
-from perfsuite.core.records import CodeRecord, Record
-from perfsuite.core.units import byte_size, counted, figure, percent
+from perfsuite.model.code import FAMILIES, Code
+from perfsuite.model.records import GPU_CONTROLS, CodeRecord, Record
+from perfsuite.model.verdicts import Case, Judgement
+from perfsuite.report.causes import cause_text, cause_texts
 from perfsuite.report.lines import Line, colour_of, printable
-from perfsuite.report.rows import row_for
+from perfsuite.report.rows import Row, row_for
+from perfsuite.units import byte_size, counted, figure, percent
 
 _TIMING = ("case", "µs", "TFLOP/s", "GB/s", "FLOP/B", "roofline", "bound", "change", "verdict")
-_CODE = ("case", "regs", "spills", "shared", "occupancy", "limit", "ld/st", "uses", "verdict")
+CODE_FIGURES = ("regs", "spills", "shared", "occupancy", "limit", "ld/st", "uses")
+_CODE = ("case", *CODE_FIGURES, "verdict")
 LEFT_ALIGNED = ("case", "bound", "limit", "uses", "verdict")
-_MOST_LESSER_CHANGES = 3
+_MAX_LESSER_CHANGES = 3
+_PARTS = {"slower_kernel": "one kernel", "slower_host": "on the host"}
+_NOTED_IF_PASSING = ("host_time", "host_time_other_cpu", "input_values", "baseline_choice")
 
 
 def tables(cases: Sequence[Case], *, mark_unchecked: bool = True) -> Iterator[list[Line]]:
@@ -49,7 +53,8 @@ def headings(case: Case) -> tuple[str, ...]:
 
 def figures(case: Case) -> tuple[str, ...]:
     """Return the cells between the case's id and its verdict."""
-    return _timing_figures(case) if isinstance(case.record, Record) else _code_figures(case.record)
+    record = case.record
+    return _timing_figures(case) if isinstance(record, Record) else code_figures(record.kernels)
 
 
 def change(ratio: float) -> str:
@@ -66,17 +71,8 @@ def labels(case: Case, mark_unchecked: bool) -> list[str]:
     record, found = case.record, states(case)
     if isinstance(record, Record):
         found += _timing_labels(record, mark_unchecked)
-        tolerance = case.judgement.tolerance
-        if case.judgement.slow_cpu and tolerance:
-            found.append(f"slow CPU: tolerance {percent(tolerance)}")
-        elif case.judgement.slow_link and tolerance:
-            found.append(f"slow link: tolerance {percent(tolerance)}")
-        elif case.judgement.noisy:
-            # A recorded case was judged by the tolerance of the baseline that it replaces.
-            lasting = None if case.recorded else tolerance
-            found.append(f"noisy: tolerance {percent(lasting)}" if lasting else "noisy")
-        elif record.tolerance:
-            found.append(f"tolerance {percent(tolerance or record.tolerance)}")
+        found += _threshold_labels(case, record)
+        found += _part_labels(case.judgement)
     else:
         found += _code_labels(case, record)
     return [*found, *record.notes]
@@ -115,10 +111,17 @@ def _timing_figures(case: Case) -> tuple[str, ...]:
         shown(row.tflops),
         shown(row.gb_per_s),
         f"{figure(through_l2)} L2" if through_l2 else shown(row.flops_per_byte),
-        "-" if row.roofline_share is None else f"{row.roofline_share:.0%}",
-        row.binding_term or "-",
+        *_roofline_cells(row),
         "-" if row.ratio is None else change(row.ratio),
     )
+
+
+def _roofline_cells(row: Row) -> tuple[str, str]:
+    if row.roofline_share is not None:
+        return f"{row.roofline_share:.0%}", row.binding_term or "-"
+    if row.estimated_roofline_share is not None:
+        return f"≈{row.estimated_roofline_share:.0%}", f"{row.estimated_binding_term} (estimated)"
+    return "-", "-"
 
 
 def _timing_labels(record: Record, mark_unchecked: bool) -> list[str]:
@@ -133,29 +136,68 @@ def _timing_labels(record: Record, mark_unchecked: bool) -> list[str]:
     return [label for label, true in applies.items() if true]
 
 
-def _code_figures(record: CodeRecord) -> tuple[str, ...]:
+def _threshold_labels(case: Case, record: Record) -> list[str]:
+    """Say why a change over the usual tolerance passed, or would."""
+    judgement = case.judgement
+    if judgement.code == "unproven":
+        return [f"unproven: {'new GPU' if judgement.unknown_card else 'within its noise'}"]
+    # A run of format 1 has no arithmetic, and widened its tolerance instead.
+    name, limit = ("detects", judgement.detectable)
+    if not judgement.arithmetic:
+        name, limit = "tolerance", judgement.tolerance
+    # A recorded case was judged by the noise of the baseline that it replaces.
+    stated = f": {name} {percent(limit)}" if limit and not case.recorded else ""
+    if judgement.code == "slow_machine":
+        return [f"slow {slow_part(judgement)}{stated}"]
+    if judgement.noisy:
+        return [f"noisy{stated}"]
+    return [f"tolerance {percent(judgement.tolerance or own)}" for own in [record.tolerance] if own]
+
+
+def _part_labels(judgement: Judgement) -> list[str]:
+    """Say what the call's own change does not show."""
+    found = [_PARTS[one.code] for one in judgement.reasons if one.code in _PARTS]
+    if judgement.verdict in ("same", "faster"):
+        grown = judgement.kernel_arithmetic.grown if judgement.kernel_arithmetic else ()
+        if unproven := sum(one.finding == "unproven" for one in grown):
+            found.append(f"unproven: {counted(unproven, 'slower kernel')}")
+        found += [cause_text(one) for one in judgement.causes if one.kind in _NOTED_IF_PASSING]
+    return found
+
+
+def slow_part(judgement: Judgement) -> str:
+    control = judgement.reasons[0].subject
+    return "GPU" if control in GPU_CONTROLS else "CPU" if control == "CPU" else "link"
+
+
+def code_figures(kernels: Sequence[Code]) -> tuple[str, ...]:
     """With several kernels, each figure is the largest, and the occupancy the lowest."""
-    kernels = record.kernels
     if not kernels:
-        return ("-",) * (len(_CODE) - 2)
+        return ("-",) * len(CODE_FIGURES)
     emptiest = min(kernels, key=lambda kernel: kernel.occupancy)
-    widths = (max(one.load_width for one in kernels), max(one.store_width for one in kernels))
+    loads = {width for one in kernels for width in one.loads}
+    stores = {width for one in kernels for width in one.stores}
     return (
         str(max(kernel.registers for kernel in kernels)),
         byte_size(max(kernel.spill_bytes for kernel in kernels)),
         byte_size(max(kernel.shared_bytes for kernel in kernels)),
         f"{emptiest.occupancy:.0%}",
         emptiest.limited_by.removesuffix(" memory"),
-        "/".join(str(width or "-") for width in widths),
+        f"{_span(loads)}/{_span(stores)}",
         " ".join(name for name in FAMILIES if any(one.uses(name) for one in kernels)) or "-",
     )
+
+
+def _span(widths: Collection[int]) -> str:
+    """Show the narrowest access too, since the widest alone would hide that most became narrow."""
+    return "-".join(map(str, sorted({min(widths), max(widths)}))) if widths else "-"
 
 
 def _code_labels(case: Case, record: CodeRecord) -> list[str]:
     labels = [counted(len(record.kernels), "kernel")] if len(record.kernels) > 1 else []
     if case.judgement.verdict == "same":
-        causes = case.judgement.causes
-        labels += causes[:_MOST_LESSER_CHANGES]
-        if len(causes) > _MOST_LESSER_CHANGES:
-            labels.append(f"{len(causes) - _MOST_LESSER_CHANGES} more")
+        causes = cause_texts(case.judgement)
+        labels += causes[:_MAX_LESSER_CHANGES]
+        if len(causes) > _MAX_LESSER_CHANGES:
+            labels.append(f"{len(causes) - _MAX_LESSER_CHANGES} more")
     return labels

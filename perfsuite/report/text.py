@@ -4,20 +4,19 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import get_args
 
-from perfsuite.core.gate import Case
-from perfsuite.core.merging import Merged
-from perfsuite.core.mishaps import unexplained_failures
-from perfsuite.core.records import CodeRecord
-from perfsuite.core.runs import ExitStatus, Mishap, Run, exit_status
-from perfsuite.core.units import counted, first_few
-from perfsuite.core.verdicts import Verdict
+from perfsuite.compare.merging import Merged
+from perfsuite.model.problems import unexplained_failures
+from perfsuite.model.records import CodeRecord
+from perfsuite.model.runs import ExitStatus, Run, TestProblem, exit_status
+from perfsuite.model.verdicts import Case, Verdict
 from perfsuite.report.counters import counter_sections
 from perfsuite.report.failures import cause_lines, headline
 from perfsuite.report.lines import Line, colour_of, joined
 from perfsuite.report.searches import search_lines
-from perfsuite.report.tables import tables
+from perfsuite.report.tables import slow_part, tables
+from perfsuite.units import counted, first_few
 
-_MOST_LISTED = 10
+_MAX_LISTED = 10
 _ENDINGS = {
     ExitStatus.OK: ("passed", None),
     ExitStatus.FAILED: ("failed", "red"),
@@ -39,7 +38,7 @@ def _sections(run: Run) -> Iterator[list[Line]]:
     yield from counter_sections(run)
     yield from map(search_lines, run.searches)
     yield list(_findings(run))
-    yield [Line(text, "yellow") for text in skips(run.mishaps)]
+    yield [Line(text, "yellow") for text in skips(run.problems)]
     yield [*remarks(run), *([Line(tally(run.cases))] if run.cases else [])]
 
 
@@ -61,10 +60,20 @@ def part_lines(merged: Merged) -> Iterator[Line]:
             counted(len(run.searches), "search") if run.searches else "",
             f"timed on {' and '.join(sorted(models))}" if models else "none timed",
             "no GPU was found" if run.lacked_gpu else "",
-            "it stopped early" if run.interrupted else "",
+            *omissions(run),
             "under --perf-strict" if run.strict else "",
         ]
         yield Line(f"{name} {ending}: {', '.join(filter(None, facts))}.", colour)
+
+
+def omissions(run: Run) -> Iterator[str]:
+    """List what keeps a run from passing, apart from its cases' outcomes."""
+    if run.interrupted:
+        yield "it stopped early"
+    if run.skipped_cases:
+        yield f"skipped {counted(len(run.skipped_cases), 'case')} with baselines"
+    if run.judged_nothing:
+        yield "no case was judged"
 
 
 def merging_remarks(merged: Merged) -> Iterator[Line]:
@@ -80,7 +89,7 @@ def on_several_devices(cases: Iterable[Case]) -> set[str]:
 def finding(case: Case, ambiguous: Collection[str], said: Collection[str] = ()) -> Iterator[Line]:
     where = f"On {case.record.device}, " if case.record.id in ambiguous else ""
     yield Line(where + headline(case), colour_of(case))
-    if case.judgement.verdict in ("slower", "faster"):
+    if case.judgement.verdict in ("slower", "faster", "changed"):
         yield from map(Line, cause_lines(case, said))
 
 
@@ -96,33 +105,67 @@ def _findings(run: Run) -> Iterator[Line]:
         verdict = case.judgement.verdict
         if verdict == "same" or (verdict == "new" and case.outcome == "passed"):
             continue
-        if case.judgement.reason == "has no baseline":
+        if verdict == "new" and not case.judgement.causes:
             plain_additions += 1  # a strict run with no baselines would repeat the whole table
-            if plain_additions > _MOST_LISTED:
+            if plain_additions > _MAX_LISTED:
                 continue
         yield from finding(case, ambiguous)
-    for mishap in unexplained_failures(run):
-        said = any(error in mishap.reason for error in run.errors)
-        yield Line(f"{mishap.test} failed" + ("" if said else f": {mishap.reason}"), "red")
+    for problem in unexplained_failures(run):
+        why = "" if problem.by_error else f": {problem.reason}"
+        yield Line(f"{problem.test} failed{why}", "red")
 
 
-def skips(mishaps: Iterable[Mishap]) -> Iterator[str]:
-    reasons = Counter(mishap.reason for mishap in mishaps if mishap.outcome == "skipped")
+def skips(problems: Iterable[TestProblem]) -> Iterator[str]:
+    reasons = Counter(problem.reason for problem in problems if problem.outcome == "skipped")
     for reason, count in sorted(reasons.items()):
         yield f"Skipped {counted(count, 'test')}: {reason}"
 
 
-def slow_host_remarks(cases: Iterable[Case]) -> Iterator[str]:
-    passed = [case.judgement for case in cases if case.judgement.verdict == "same"]
-    for part, mark, count in (
-        ("CPU", "slow CPU", sum(one.slow_cpu for one in passed)),
-        ("host link", "slow link", sum(one.slow_link for one in passed)),
-    ):
-        if count:
-            yield (
-                f"Passed {counted(count, 'case')} that slowed only as much as the {part} has: "
-                f"see the rows marked {mark}."
-            )
+def passing_remarks(cases: Iterable[Case]) -> Iterator[str]:
+    """Count the cases that passed although they read over their tolerance."""
+    passed = [case.judgement for case in cases if not case.recorded]
+    parts = Counter(slow_part(one) for one in passed if one.code == "slow_machine")
+    for part, count in sorted(parts.items()):
+        name = "host link" if part == "link" else part
+        yield (
+            f"Passed {counted(count, 'case')} that slowed only as much as the {name} has: "
+            f"see the rows marked slow {part}."
+        )
+    if unproven := sum(one.code == "unproven" for one in passed):
+        yield (
+            f"Passed {counted(unproven, 'case')} with a slowdown that is unproven: see the rows so "
+            "marked. perfsuite ab can settle it, by timing both versions on one GPU."
+        )
+
+
+def _baseline_lacks_figures(case: Case) -> bool:
+    judgement = case.judgement
+    own_gpu = not (judgement.unknown_card or case.shipped_baseline)
+    return own_gpu and (judgement.code, judgement.accepted_by) == ("unchanged", "new")
+
+
+def not_gating(run: Run) -> int:
+    """Count the cases that were compared with a baseline that could not have failed them."""
+    compared = (case for case in run.cases if not case.recorded)
+    return 0 if run.strict else sum(map(_has_informing_baseline, compared))
+
+
+def _has_informing_baseline(case: Case) -> bool:
+    portable = isinstance(case.record, CodeRecord) and not case.judgement.other_compiler
+    return case.shipped_baseline and not portable
+
+
+def _skipped_cases(run: Run) -> Iterator[str]:
+    if ids := [one.id for one in run.skipped_cases if one.lacked_gpu]:
+        yield (
+            f"No GPU was found for {counted(len(ids), 'case')} with GPU baselines: "
+            f'{first_few(ids)}. A job that has no GPU should select with -m "not requires_gpu".'
+        )
+    if ids := [one.id for one in run.skipped_cases if not one.lacked_gpu]:
+        yield (
+            f"Skipped {counted(len(ids), 'case')} with baselines: {first_few(ids)}. Provide what "
+            "the skipped tests need, or leave them out with --ignore, -k or -m."
+        )
 
 
 def _advice(run: Run) -> Iterator[str]:
@@ -132,24 +175,34 @@ def _advice(run: Run) -> Iterator[str]:
     compared = [case for case in run.cases if not case.recorded]
     if recorded := sum(case.recorded for case in run.cases):
         yield f"Recorded {counted(recorded, 'baseline')}."
-    if new := len(matching("new")):
+    if run.no_baselines:
+        yield "Measured only: no baseline was read."
+    elif new := sum(case.body != "raised" for case in matching("new")):
         yield f"No baseline for {counted(new, 'case')}: record with --perf-update=new."
     if faster := sum(not case.shipped_baseline for case in matching("faster")):
         yield f"{counted(faster, 'case')} got faster: keep the gain with --perf-update=faster."
-    if not run.strict and (shipped := sum(case.shipped_baseline for case in compared)):
+    if changed := len(matching("changed")):
         yield (
-            f"Compared {counted(shipped, 'case')} with shipped baselines from another machine, "
-            "which only inform. Record your own with --perf-update=new, or gate on these with "
-            "--perf-strict."
+            f"The code of {counted(changed, 'case')} changed, and only a GPU can tell which is "
+            "faster. Record it with --perf-update=new."
         )
-    if widened := sum(case.judgement.unknown_card for case in compared):
+    on_new_card = [case.judgement for case in compared if case.judgement.unknown_card]
+    if on_new_card:
+        advice = "Add it with --perf-update=new"
+        if any(judgement.code == "unproven" for judgement in on_new_card):
+            advice += ", which leaves out the unproven cases; --perf-update=slower adds those"
         yield (
-            f"This card is new to the baselines of {counted(widened, 'case')}, so the tolerance "
-            "is wider. Add it with --perf-update=new."
+            f"This GPU is new to the baselines of {counted(len(on_new_card), 'case')}, so a "
+            f"small slowdown cannot be proven. {advice}."
+        )
+    if lacking := sum(map(_baseline_lacks_figures, compared)):
+        yield (
+            f"The baselines of {counted(lacking, 'case')} lack the kernels' or the host's times, "
+            "which went unjudged. --perf-update=new adds them, and keeps the recorded times."
         )
     if noisy := sum(case.judgement.noisy for case in run.cases):
-        yield f"Noise widens the tolerance of {counted(noisy, 'case')}: see the rows marked noisy."
-    yield from slow_host_remarks(run.cases)
+        yield f"Noise could hide a slowdown of {counted(noisy, 'case')}: see the rows marked noisy."
+    yield from passing_remarks(run.cases)
     upgrades = Counter(
         (case.record.compiler, case.judgement.other_compiler)
         for case in compared
@@ -164,8 +217,33 @@ def _advice(run: Run) -> Iterator[str]:
         yield f"The events timer stood in for {counted(count, 'case')}, because {why}."
 
 
+def asked_early(packages: Sequence[str]) -> str:
+    return f"{first_few(packages)} asked about the GPU at import, and the target did not answer"
+
+
+def early_import_remarks(cases: Iterable[Case]) -> Iterator[Line]:
+    records = [
+        c.record for c in cases if isinstance(c.record, CodeRecord) and c.record.imported_early
+    ]
+    if packages := sorted({name for record in records for name in record.imported_early}):
+        targets = sorted({record.device for record in records}, key=lambda name: (len(name), name))
+        yield Line(
+            f"{asked_early(packages)}, so {counted(len(records), 'case')} may hold a variant that "
+            f"the target would not run. Use `perfsuite run --perf-target={','.join(targets)}`.",
+            "yellow",
+        )
+
+
 def remarks(run: Run) -> Iterator[Line]:
     yield from map(Line, _advice(run))
+    if shipped := not_gating(run):
+        yield Line(
+            f"Compared {counted(shipped, 'case')} with shipped baselines from another machine or "
+            "compiler version, which only inform. Record your own with --perf-update=new, or gate "
+            "on these with --perf-strict.",
+            "yellow",
+        )
+    yield from early_import_remarks(run.cases)
     yield from (Line(f"Error: {error}", "red") for error in run.errors)
     if run.interrupted:
         yield Line("The run stopped early, so some cases were not measured.", "yellow")
@@ -174,5 +252,10 @@ def remarks(run: Run) -> Iterator[Line]:
         yield Line(f"Nothing was timed{why}.", "yellow" if why or not run.cases else None)
     elif run.lacked_gpu:
         yield Line("No GPU was found, so nothing was timed on one.", "yellow")
+    yield from (Line(text, "yellow") for text in _skipped_cases(run))
+    if run.cases and run.judged_nothing:
+        yield Line("No case was judged against a baseline or a bound.", "yellow")
+        if all(case.outcome == "passed" and case.body != "raised" for case in run.cases):
+            yield Line("To measure without judging, give --perf-no-baselines.")
     if run.strict_failure:
         yield Line(f"The run fails under --perf-strict: {run.strict_failure}.", "red")

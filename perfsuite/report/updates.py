@@ -3,13 +3,14 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from perfsuite.core.acceptance import Acceptance
-from perfsuite.core.gate import Case
-from perfsuite.core.mishaps import id_of_test
-from perfsuite.core.units import counted
+from perfsuite.judge.acceptance import Acceptance
+from perfsuite.model.problems import id_of_test
+from perfsuite.model.verdicts import Case
 from perfsuite.report.failures import cause_lines, headline
 from perfsuite.report.lines import Line, colour_of, joined
+from perfsuite.report.reasons import sentence
 from perfsuite.store.places import Place
+from perfsuite.units import counted
 
 
 def acceptance_text(acceptance: Acceptance, folder: Path) -> list[Line]:
@@ -33,23 +34,27 @@ def pruning_text(
 
 def _recorded(case: Case) -> Iterator[Line]:
     record, judgement = case.record, case.judgement
-    why = judgement.reason
-    if why == "has no baseline":
+    why = sentence(judgement)
+    if judgement.code == "no_baseline":
         why = "is new"
+    elif judgement.code == "unproven":
+        why += "; this GPU joins its baseline"
     elif judgement.verdict == "same" and case.shipped_baseline:
         why = "is unchanged, and replaces a shipped baseline"
+    elif judgement.verdict == "same" and judgement.code == "code_unchanged":
+        why = "is unchanged, with a compiler or facts that its baseline lacked"
     elif judgement.verdict == "same":
-        why = "is unchanged, on a card or compiler that its baseline lacked"
+        why = "is unchanged, on a GPU that its baseline lacked"
     yield Line(f"Recorded {record.id} on {record.device}, which {why}")
     if judgement.noisy:
-        yield Line("  noisy: its rounds vary enough to widen its tolerance", "yellow")
-    if judgement.verdict in ("slower", "faster"):
+        yield Line("  noisy: its rounds vary enough to hide a small slowdown", "yellow")
+    if judgement.verdict in ("slower", "faster", "changed"):
         yield from map(Line, cause_lines(case))
 
 
 def _refusals(acceptance: Acceptance) -> Iterator[Line]:
     refused = acceptance.refused
-    failures = {one.test: one.reason for one in acceptance.run.mishaps if one.outcome == "failed"}
+    failures = {one.test: one.reason for one in acceptance.run.problems if one.outcome == "failed"}
     for case in refused:
         if case.outcome == "passed":
             why = f" ({failures[id_of_test(case)]})" if id_of_test(case) in failures else ""
@@ -58,6 +63,9 @@ def _refusals(acceptance: Acceptance) -> Iterator[Line]:
         kind = case.judgement.accepted_by
         remedy = f"; --perf-update={kind} records it" if kind and case.body != "raised" else ""
         yield Line(f"Refused: {headline(case)}{remedy}", colour_of(case))
+    for case in acceptance.run.cases:
+        if case.judgement.accepted_by and case.judgement.code == "unproven" and not case.recorded:
+            yield Line(f"Left alone: {headline(case)}; --perf-update=slower records it", "yellow")
     said = {id_of_test(case) for case in refused if case.body == "raised"}
     for test, reason in failures.items():
         if test not in said:

@@ -1,40 +1,31 @@
-"""Versioned JSON documents: checking one that was read, and laying one out."""
+"""Versioned JSON documents: checking and migrating one that was read, and laying one out."""
 
 import json
-import re
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
-from perfsuite.store.parsing import parse_quickly, unreadable
+from perfsuite.store.parsing import unreadable
 
 _T = TypeVar("_T")
 _LINE_WIDTH = 160
 
-# msgspec's complaints, as patterns, and the same in plain words. The first that matches is used.
-_PLAIN_WORDS = (
-    (r"Expected float > 0.0( at .*(_us|median)(\[[\d.]+\])?)", r"a time is zero or negative\1"),
-    (r"Expected float > 0.0(.*)", r"a number is zero or negative\1"),
-    (r"Expected int >= 0(.*)", r"a count is negative\1"),
-    (r"Expected float <= \S+(.*)", r"a time is too long to be true\1"),
-    (r"Expected array of length >= 2(.*)", r"there are fewer than 2 rounds\1"),
-    (r"Object missing required field (\S+)(.*)", r"the field \1 is missing\2"),
-    (r"Object contains unknown field (.*)", r"there is an unknown field \1"),
-    (r"Invalid (?:enum )?value (.*)", r"there is an unknown value \1"),
-    (r"Expected (.*), got (\w+)(.*)", r"there is \2 in place of \1\3"),
-)
+# Changes a document's fields in place. It sees them before they are checked against any schema.
+Migration = Callable[[dict[str, Any]], None]
 
 
 class Format(NamedTuple):
     name: str
-    version: int  # raise it with any change to what is written, and migrate the older ones
+    version: int
+    migrations: Mapping[int, Sequence[Migration]]  # from each older version to the next
 
     def recognises(self, document: Any) -> bool:
         return isinstance(document, dict) and document.get("format") == self.name
 
     def decode(self, document: Any, schema: type[_T], path: Path) -> _T:
-        """Check a document's format, and the rest of it against `schema`."""
+        """Check a document's format, bring it up to this version, and check it against `schema`."""
         if not self.recognises(document):
             raise unreadable(path, f"it is not a {self.name} file")
         version = document.get("version")
@@ -49,15 +40,14 @@ class Format(NamedTuple):
         content = {
             key: value for key, value in document.items() if key not in ("format", "version")
         }
+        for older in range(version, self.version):
+            for migrate in self.migrations.get(older, ()):
+                try:
+                    migrate(content)
+                except (AttributeError, LookupError, TypeError, ValueError) as error:
+                    cause = f"it is not a valid file of format version {older} ({error!r})"
+                    raise unreadable(path, cause) from None
         return convert(content, schema, path)
-
-    def decode_as_written(self, data: bytes, schema: type[_T]) -> _T | None:
-        """Go straight from bytes to `schema`, in half the time. None leaves it to `decode`."""
-        head = re.match(rb'\s*{\s*"format": "(.*?)",\s*"version": ([1-9]\d?),', data)
-        if not head or head[1].decode() != self.name or int(head[2]) > self.version:
-            return None
-        content: _T | None = parse_quickly(b"{" + data[head.end() :], schema)
-        return content
 
     def encode(self, content: object) -> str:
         fields = msgspec.to_builtins(content, order="sorted", str_keys=True)
@@ -69,18 +59,10 @@ def convert(content: object, schema: type[_T], path: Path, *, within: str = "") 
     try:
         return msgspec.convert(content, schema, str_keys=True)
     except msgspec.ValidationError as error:
-        cause = _in_plain_words(str(error))
+        cause = str(error)[:1].lower() + str(error)[1:]
     except UnicodeEncodeError as error:  # a lone surrogate where a fixed word belongs
         cause = f"there is an unknown value {error.object!r}"
     raise unreadable(path, f"in {within}, {cause}" if within else cause)
-
-
-def _in_plain_words(complaint: str) -> str:
-    text = complaint.replace("`", "").replace(" - at $.", " at ").rstrip(".")
-    for pattern, plain in _PLAIN_WORDS:
-        if found := re.fullmatch(pattern, text):
-            return found.expand(plain)
-    return text[:1].lower() + text[1:]
 
 
 def _lay_out(value: Any, indent: str = "") -> str:
@@ -91,6 +73,11 @@ def _lay_out(value: Any, indent: str = "") -> str:
     if isinstance(value, dict) and (long or not indent):
         fields = (f"{inner}{_lay_out(key)}: {_lay_out(item, inner)}" for key, item in value.items())
         return "{\n" + ",\n".join(fields) + f"\n{indent}}}"
-    if isinstance(value, list | tuple) and long and value and isinstance(value[0], dict):
+    if (
+        isinstance(value, list | tuple)
+        and long
+        and value
+        and isinstance(value[0], dict | list | tuple)
+    ):
         return "[\n" + ",\n".join(inner + _lay_out(item, inner) for item in value) + f"\n{indent}]"
     return line

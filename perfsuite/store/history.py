@@ -3,7 +3,7 @@
 from datetime import date
 from pathlib import Path
 
-from perfsuite.core.history_log import Log, Stamp
+from perfsuite.history.log import Log, RunId
 from perfsuite.store.folders import json_files
 from perfsuite.store.parsing import unreadable
 from perfsuite.store.runs import read_source
@@ -17,9 +17,9 @@ def read_log(folder: Path, since: date | None = None) -> Log:
         run, from_benchmark = read_source(file)
         if not (started := run.started_at):
             raise unreadable(file, "it does not say when it ran, so it has no place in a history")
-        stamp = Stamp(started, file.relative_to(folder).as_posix(), run.commit, run.dirty)
-        if not since or stamp.started.date() >= since:
-            log.add(stamp, run, from_benchmark=from_benchmark)
+        run_id = RunId(started, file.relative_to(folder).as_posix(), run.commit, run.dirty)
+        if not since or run_id.day >= since:
+            log.add(run_id, run, from_benchmark=from_benchmark)
     if not log.runs:
         raise unreadable(folder, f"it holds no run from {since} or later")
     return log

@@ -4,11 +4,11 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from perfsuite.core.errors import FileError
-from perfsuite.core.records import CodeRecord, Record
+from perfsuite.errors import FileError
+from perfsuite.model.records import CodeRecord, Record
 from perfsuite.store.parsing import unreadable
 
-_LONGEST_NAME_BYTES = 255 - len(".json")
+_MAX_NAME_BYTES = 255 - len(".json")
 _UNFIT_IN_A_NAME = re.compile(r"[\x00-\x1f\ud800-\udfff/\\]|::|^[A-Za-z]:")
 
 
@@ -47,7 +47,7 @@ def out_of_place(path: Path, case_id: str) -> FileError:
 def _is_plain_name(name: str) -> bool:
     if name in ("", ".", "..") or _UNFIT_IN_A_NAME.search(name):
         return False
-    return len(name.encode()) <= _LONGEST_NAME_BYTES
+    return len(name.encode()) <= _MAX_NAME_BYTES
 
 
 def is_target(device: str) -> bool:

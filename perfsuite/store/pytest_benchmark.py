@@ -5,11 +5,11 @@ from typing import Annotated, Any
 
 import msgspec
 
-from perfsuite.core.devices import model_key
-from perfsuite.core.gate import Case
-from perfsuite.core.records import Method, Record, Round, TimerName
-from perfsuite.core.runs import Run
-from perfsuite.core.verdicts import Judgement
+from perfsuite.hardware.devices import model_key
+from perfsuite.model.reasons import Reason
+from perfsuite.model.records import Method, Record, Round, TimerName
+from perfsuite.model.runs import Run
+from perfsuite.model.verdicts import Case, Judgement
 from perfsuite.store.documents import convert
 
 
@@ -89,4 +89,4 @@ def _case(row: _Benchmark, machine: _Machine) -> Case:
         # Samples from one process are not independent evidence, so the whole file is one round.
         rounds=(Round(row.stats.median * 1e6),),
     )
-    return Case(record, Judgement("new", "has no baseline"), "passed")
+    return Case(record, Judgement("new", (Reason("no_baseline"),)), "passed")

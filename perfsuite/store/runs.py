@@ -4,15 +4,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from perfsuite.core.merging import Merged, merge
-from perfsuite.core.runs import Run
+from perfsuite.compare.merging import Merged, merge
+from perfsuite.model.runs import Run
 from perfsuite.store import pytest_benchmark
-from perfsuite.store.documents import Format
+from perfsuite.store.compaction import Compactor
 from perfsuite.store.folders import files_of
-from perfsuite.store.parsing import parse_json, read_as_utf8, read_json, unreadable
+from perfsuite.store.formats import RUN
+from perfsuite.store.parsing import read_json, unreadable
 from perfsuite.store.writing import write_text
-
-RUN = Format("perfsuite-run", 1)
 
 
 class Source(NamedTuple):
@@ -33,10 +32,7 @@ def read_source(path: Path) -> Source:
 
 
 def read_source_or_json(path: Path) -> Source | object:
-    data = read_as_utf8(path)
-    if run := RUN.decode_as_written(data, Run):
-        return Source(run)
-    document: object = parse_json(data, path)
+    document: object = read_json(path)
     if RUN.recognises(document):
         return Source(RUN.decode(document, Run, path))
     if pytest_benchmark.recognises(document):
@@ -48,13 +44,14 @@ def read_merged(paths: Sequence[Path]) -> Merged:
     """Read run files, and every one in the folders among `paths`, as one."""
     ours: dict[str, Run] = {}
     benchmarks: dict[str, Run] = {}
+    compactor = Compactor()
     for path in paths:
         files = files_of(path)
         if not files:
             raise unreadable(path, "it holds no .json file")
         for file in files:
             run, from_benchmark = read_source(file)
-            (benchmarks if from_benchmark else ours)[str(file)] = run
+            (benchmarks if from_benchmark else ours)[str(file)] = compactor.compact(run)
     return merge(ours, benchmarks)
 
 

@@ -1,11 +1,15 @@
 """Reads one side of a comparison: a file or a folder, of runs or of baselines."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from itertools import filterfalse
 from pathlib import Path
 
-from perfsuite.core.runs import Run
-from perfsuite.core.sides import Side, side_of_baselines, side_of_runs
+from perfsuite.compare.sides import Side, side_of_baselines, side_of_runs
+from perfsuite.model.runs import Run
 from perfsuite.store import baselines
+from perfsuite.store.baseline_files import is_gpu_file, module_file
+from perfsuite.store.compaction import Compactor
 from perfsuite.store.folders import files_of
 from perfsuite.store.parsing import unreadable
 from perfsuite.store.runs import Source, read_source_or_json
@@ -17,10 +21,15 @@ def read_side(path: Path) -> Side:
     entries: dict[tuple[str, str], baselines.Entry] = {}
     homes: dict[tuple[str, str], Path] = {}
     baseline_files = []
-    for file in files_of(path):
+    compactor = Compactor()
+    files = files_of(path)
+    if files and all(map(is_gpu_file, files)):
+        cause = f"it holds only added GPUs, which are read with {module_file(files[0])}"
+        raise unreadable(path, cause)
+    for file in filterfalse(is_gpu_file, files):
         found = read_source_or_json(file)
         if isinstance(found, Source):
-            (benchmarks if found.from_benchmark else runs)[file] = found.run
+            (benchmarks if found.from_benchmark else runs)[file] = compactor.compact(found.run)
         elif baselines.recognises(found):
             baseline_files.append(file)
             for (device, _, case_id), entry in baselines.placed_entries(found, file).items():
@@ -31,8 +40,8 @@ def read_side(path: Path) -> Side:
             raise unreadable(file, "it is not a run, baseline or pytest-benchmark file")
     _check_one_kind(path, [*runs, *benchmarks], baseline_files)
     if baseline_files:
-        return side_of_baselines(entries)
-    return side_of_runs(runs.values(), benchmarks.values())
+        return replace(side_of_baselines(entries), path=str(path))
+    return replace(side_of_runs(runs.values(), benchmarks.values()), path=str(path))
 
 
 def _check_one_kind(folder: Path, runs: Sequence[Path], baseline_files: Sequence[Path]) -> None:

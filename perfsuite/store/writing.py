@@ -6,20 +6,9 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from perfsuite.core.errors import FileError
+from perfsuite.errors import WriteError
 
 _DRAFT = ".perfsuite-{}.tmp"
-# Run files keep errors as text, so these words are how a later release knows this kind.
-_CANNOT_WRITE = "Cannot write "
-
-
-def write_failure(what: object, cause: object) -> FileError:
-    return FileError(f"{_CANNOT_WRITE}{what}: {str(cause).lower()}.")
-
-
-def is_write_failure(error: str) -> bool:
-    """A run writes only once it has measured, so such an error casts no doubt on its cases."""
-    return error.startswith(_CANNOT_WRITE)
 
 
 def write_text(path: Path, text: str) -> None:
@@ -76,4 +65,4 @@ def _reported(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise write_failure(path, error.strerror) from None
+        raise WriteError.of(path, error.strerror) from None

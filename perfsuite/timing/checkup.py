@@ -7,15 +7,16 @@ from typing import Literal, NamedTuple
 
 import torch
 
-from perfsuite.core import gate
-from perfsuite.core.baselines import Baseline, baseline_from
-from perfsuite.core.devices import Device
-from perfsuite.core.records import Method, Record, TimerName
-from perfsuite.core.units import byte_size, figure, microseconds, percent
-from perfsuite.core.work import Work
-from perfsuite.gpu import query
-from perfsuite.timing import environment, instruments, rounds
+from perfsuite.gpu import query, usability
+from perfsuite.hardware.devices import Device
+from perfsuite.hardware.work import Work
+from perfsuite.judge import gate
+from perfsuite.model.baselines import Baseline, baseline_from
+from perfsuite.model.records import Method, Record, TimerName
+from perfsuite.model.verdicts import Case
+from perfsuite.timing import environment, instruments, measuring
 from perfsuite.timing.request import Request
+from perfsuite.units import byte_size, figure, microseconds, percent
 
 Status = Literal["ok", "bad", "unsure"]
 
@@ -23,8 +24,8 @@ _SPIN_US, _SPIN_SLACK_US = 100, 3
 _UNCHANGED_TRIALS, _PLANTED_TRIALS = 10, 5
 _PLANTED = {"device": (0.025, 0.03, 0.05, 0.1, 0.2), "host": (0.5, 1.0)}
 _MUST_CATCH = {"device": 0.05, "host": 1.0}
-# Small and power-limited cards stay well under their datasheets, but not this far.
-_LEAST_SHARE = 0.4
+# Small and power-limited GPUs stay well under their datasheets, but not this far.
+_MIN_SHARE = 0.4
 _STEPS = 12_000
 _RECORDING = gate.Policy(update=frozenset({"new"}))
 
@@ -43,6 +44,9 @@ class Dial(NamedTuple):
 
 
 def check_machine() -> Iterator[Finding]:
+    if problem := usability.problem():
+        yield Finding("card", problem, "bad")
+        return
     device = query.current_device()
     versions = ", ".join(map(" ".join, environment.versions(bool(device)).items()))
     if not device:
@@ -53,7 +57,7 @@ def check_machine() -> Iterator[Finding]:
         yield from try_gate([Dial(lambda scale: sum(range(round(1e5 * scale))))], "host")
         return
     sizes = f"{device.sm_count} SMs, {byte_size(device.memory_bytes)}"
-    yield Finding("card", f"{device.name}, {sizes} (card {query.current_card()})")
+    yield Finding("card", f"{device.name}, {sizes} (card {query.current_gpu_id()})")
     yield Finding("versions", versions)
     timer = judge_spin(_measure(functools.partial(instruments.spin, _SPIN_US)))
     yield timer
@@ -84,7 +88,7 @@ def try_gate(dials: Sequence[Dial], timer: TimerName) -> Iterator[Finding]:
         call = functools.partial(dial.fn, scale)
         return _measure(call, *dial.args, timer=timer, baseline=baseline)
 
-    def trials(count: int, slowdown: float) -> list[gate.Case]:
+    def trials(count: int, slowdown: float) -> list[Case]:
         return [
             gate.decide(measure(dial, 1 + slowdown, baseline), baseline, gate.Policy())
             for dial, baseline in recorded
@@ -103,7 +107,7 @@ def try_gate(dials: Sequence[Dial], timer: TimerName) -> Iterator[Finding]:
     yield Finding("catches", text, "ok" if keen else "bad")
 
 
-def _noise(cases: Sequence[gate.Case]) -> Finding:
+def _noise(cases: Sequence[Case]) -> Finding:
     verdicts = [case.judgement.verdict for case in cases]
     changes = [abs((case.judgement.ratio or 1) - 1) for case in cases]
     text = (
@@ -114,7 +118,7 @@ def _noise(cases: Sequence[gate.Case]) -> Finding:
         return Finding("noise", text, "bad")
     if unsure := [case.judgement for case in cases if case.judgement.verdict == "inconclusive"]:
         return Finding(
-            "noise", f"{text}; {len(unsure)} unsure, as one {unsure[0].reason}", "unsure"
+            "noise", f"{text}; {len(unsure)} unsure, one for the reason {unsure[0].code}", "unsure"
         )
     return Finding("noise", text)
 
@@ -136,10 +140,8 @@ def _ceiling(topic: str, work: Work, fn: Callable[..., object], *args: object) -
     amount, unit = (work.flops / 1e6, "TFLOP/s") if work.flops else (work.bytes / 1e3, "GB/s")
     rate = f"{figure(amount / time_us)} {unit} over {microseconds(time_us)}"
     if share is None:
-        return Finding(topic, f"{rate}; this card's peak is not known")
-    return Finding(
-        topic, f"{rate}, {share:.0%} of the peak", "bad" if share < _LEAST_SHARE else "ok"
-    )
+        return Finding(topic, f"{rate}; this GPU's peak is not known")
+    return Finding(topic, f"{rate}, {share:.0%} of the peak", "bad" if share < _MIN_SHARE else "ok")
 
 
 def _measure(
@@ -151,4 +153,4 @@ def _measure(
 ) -> Record:
     request = Request("doctor", "trial", fn, Method(timer, "cold", False, True), args, work=work)
     policy = gate.Policy() if baseline else _RECORDING
-    return rounds.measure(request, lambda one: gate.needs_more_rounds(one, baseline, policy))[0]
+    return measuring.measure(request, lambda one: gate.needs_more_rounds(one, baseline, policy))[0]

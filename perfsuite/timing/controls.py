@@ -7,9 +7,9 @@ from collections.abc import Callable
 import torch
 from msgspec.structs import replace
 
-from perfsuite.core.records import CardState
 from perfsuite.gpu import nvml
 from perfsuite.gpu.query import current_uuid
+from perfsuite.model.records import GpuState
 from perfsuite.timing import instruments
 from perfsuite.timing.host_link import LinkControls
 
@@ -18,32 +18,32 @@ _COMPUTE_STEPS = 12_000
 _MEMORY_PASSES = 4
 _CPU_STEPS, _CPU_SAMPLES = 5_000, 5
 
-_MOST_TIME_LOST = 0.2  # a desktop's compositor takes less than this
+_MAX_TIME_LOST = 0.2  # a desktop's compositor takes less than this
 
 
 def read_state(
     evict: instruments.CacheEvictor | None, *, on_host: bool, link: LinkControls | None = None
-) -> CardState:
-    """Read the card, if there is an evictor on one, and the CPU, if the timer is the host's."""
+) -> GpuState:
+    """Read the GPU, if there is an evictor on one, and the CPU, if the timer is the host's."""
     of_link = link.times_us() if link else {}  # first, since its load changes from moment to moment
-    state = _card_state(evict) if evict else CardState()
-    of_cpu = {"CPU": _cpu_control_us()} if on_host else {}
+    state = _card_state(evict) if evict else GpuState()
+    of_cpu = {"CPU": cpu_control_us()} if on_host else {}
     return replace(state, controls_us=state.controls_us | of_link | of_cpu)
 
 
-def state_from(uuid: str, cycles: int, elapsed_ns: int, lost_ns: int) -> CardState:
+def state_from(uuid: str, cycles: int, elapsed_ns: int, lost_ns: int) -> GpuState:
     """Interpret the watch kernel's readings, and ask NVML for the rest."""
     disturbance = None
-    if lost_ns > _MOST_TIME_LOST * elapsed_ns:
+    if lost_ns > _MAX_TIME_LOST * elapsed_ns:
         disturbance = "another process is using the GPU"
     elif throttle := nvml.throttle(uuid):
         disturbance = f"the GPU is throttled by {throttle}"
     # After a jump the kernel may be on another SM, whose cycle counter differs.
     clock_mhz = None if lost_ns else round(cycles / elapsed_ns * 1000)
-    return CardState(clock_mhz, nvml.temperature_c(uuid), nvml.power_w(uuid), disturbance)
+    return GpuState(clock_mhz, nvml.temperature_c(uuid), nvml.power_w(uuid), disturbance)
 
 
-def _card_state(evict: instruments.CacheEvictor) -> CardState:
+def _card_state(evict: instruments.CacheEvictor) -> GpuState:
     make_event: Callable[..., torch.cuda.Event] = torch.cuda.Event
     before, computed, flushed, read = (make_event(enable_timing=True) for _ in range(4))
     # The watch holds the stream while the rest is launched, so the events see no launch gaps.
@@ -62,7 +62,7 @@ def _card_state(evict: instruments.CacheEvictor) -> CardState:
     return replace(state, controls_us={name: round(ms * 1000, 1) for name, ms in times_ms.items()})
 
 
-def _cpu_control_us() -> float:
+def cpu_control_us() -> float:
     def sample() -> float:
         start, total = time.perf_counter(), 0
         for step in range(_CPU_STEPS):

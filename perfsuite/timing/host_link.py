@@ -1,4 +1,4 @@
-"""Controls for the link between the host and the card, which other users of the host share."""
+"""Controls for the link between the host and the GPU, which other users of the host share."""
 
 import statistics
 from collections.abc import Callable, Iterable
@@ -14,7 +14,7 @@ _SAMPLES = 3
 
 
 class LinkControls:
-    """A fixed copy along each route. The card's end is `scratch`, which must hold zeros."""
+    """A fixed copy along each route. The GPU's end is `scratch`, which must hold zeros."""
 
     def __init__(self, routes: Iterable[Route], scratch: torch.Tensor) -> None:
         on_card = scratch[:_COPY_BYTES]

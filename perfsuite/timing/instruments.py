@@ -17,7 +17,7 @@ _WATCH = CudaKernel(_SOURCE, "perfsuite_watch")
 
 # L2 does not replace strictly the oldest line, so one cache's worth would leave some behind.
 _SCRATCH_CACHES = 4
-_WATCH_NS = 5_000_000  # more than two of the time slices in which processes share a card
+_WATCH_NS = 5_000_000  # more than two of the time slices in which processes share a GPU
 _JUMP_NS = 50_000
 _THREADS, _MULTIPLY_BLOCKS_AN_SM = 256, 4
 
@@ -56,7 +56,7 @@ def release_kept_lines() -> None:
     """
     from cuda.bindings import driver  # not installed on systems that have no CUDA
 
-    driver.cuCtxResetPersistingL2Cache()  # a card that refuses, such as a MIG slice, keeps none
+    driver.cuCtxResetPersistingL2Cache()  # a GPU that refuses, such as a MIG slice, keeps none
 
 
 class CacheEvictor:

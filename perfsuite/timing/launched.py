@@ -9,12 +9,10 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 from unittest.mock import patch
 
-from perfsuite.core.code import Code
 from perfsuite.gpu import binary
 from perfsuite.gpu.cuda_source import CudaKernel
 from perfsuite.gpu.query import current_device
-
-_LONGEST_SETTING = 40
+from perfsuite.model.code import Code
 
 
 class Launched(NamedTuple):
@@ -34,7 +32,7 @@ def code_launched_by(call: Callable[[], object]) -> list[Launched]:
         compiled = run_triton(kernel, *args, **kwargs)
         if hasattr(compiled, "asm"):
             readers[id(compiled)] = lambda: Launched(
-                binary.triton_code(compiled, capability), triton_settings(compiled)
+                binary.triton_code(compiled, capability), binary.triton_settings(compiled)
             )
         return compiled
 
@@ -52,18 +50,3 @@ def code_launched_by(call: Callable[[], object]) -> list[Launched]:
         with suppress(binary.UnreadableBinaryError):  # the time stands without these facts
             found.append(read())
     return found
-
-
-def triton_settings(compiled: Any) -> dict[str, str]:
-    """List what a `CompiledKernel` was compiled with: its warps, stages and plain constexprs."""
-    source, metadata = compiled.src, compiled.metadata
-    settings = {"num_warps": metadata.num_warps, "num_stages": metadata.num_stages}
-    for parameter in source.fn.params:
-        if parameter.is_constexpr:
-            value = source.constants.get((parameter.num,))
-            settings[parameter.name] = getattr(value, "value", value)
-    return {
-        name: str(value)[:_LONGEST_SETTING]
-        for name, value in settings.items()
-        if isinstance(value, int | float | str)
-    }

@@ -1,11 +1,15 @@
 """Views of tensors' raw memory, and how much room is left beside them."""
 
+import ctypes
+import os
 from collections.abc import Iterable
 
 import torch
 
 _CHUNK_BYTES = 2**26
 _HOST_ROOM_BYTES = 2**30
+# The rest of the free memory is left to the call's own outputs and workspace.
+_SHARE_OF_ROOM = 4
 
 
 def has_plain_storage(value: object) -> bool:
@@ -15,8 +19,27 @@ def has_plain_storage(value: object) -> bool:
         and type(value).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
         and value.layout == torch.strided
         and not (value.is_nested or value.is_quantized or value.is_meta)
+        and not torch.nn.parameter.is_lazy(value)
         and value.numel() > 0
     )
+
+
+def is_read_only(tensor: torch.Tensor) -> bool:
+    """Tell whether a write would crash, as in a mapped file. torch keeps no record of that."""
+    storage = tensor.untyped_storage()
+    if not tensor.is_cpu or storage.resizable():  # torch allocated it
+        return False
+    first_byte = (ctypes.c_char * 1).from_address(storage.data_ptr())
+    reader, writer = os.pipe()
+    try:  # have the kernel write the byte over itself, since it fails where we would crash
+        os.write(writer, first_byte)
+        os.readv(reader, [first_byte])
+    except OSError:
+        return True
+    finally:
+        os.close(reader)
+        os.close(writer)
+    return False
 
 
 def by_storage(tensors: Iterable[torch.Tensor]) -> list[list[torch.Tensor]]:
@@ -26,6 +49,16 @@ def by_storage(tensors: Iterable[torch.Tensor]) -> list[list[torch.Tensor]]:
         storage = tensor.untyped_storage()
         groups.setdefault((storage.data_ptr(), storage.nbytes()), []).append(tensor)
     return list(groups.values())
+
+
+def overlap(one: torch.Tensor, other: torch.Tensor) -> bool:
+    """Tell whether two tensors' storages share any memory."""
+    first, second = sorted((one.untyped_storage(), other.untyped_storage()), key=_start)
+    return one.device == other.device and _start(second) < _start(first) + first.nbytes()
+
+
+def _start(storage: torch.UntypedStorage) -> int:
+    return storage.data_ptr()
 
 
 def raw_bytes(tensor: torch.Tensor) -> torch.Tensor:
@@ -45,3 +78,19 @@ def room_bytes(device: torch.device) -> int:
         return _HOST_ROOM_BYTES
     cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
     return torch.cuda.mem_get_info(device)[0] + cached
+
+
+def fits(size: int, device: torch.device, copies: int = 0, beside: int = 0) -> bool:
+    return size * max(copies, _SHARE_OF_ROOM) + beside <= room_bytes(device)
+
+
+def backup(tensor: torch.Tensor) -> torch.Tensor:
+    """Copy a tensor, to the host if its GPU is short of room."""
+    # Asking for the free memory costs more than copying a small tensor.
+    stays = tensor.nbytes < _CHUNK_BYTES or fits(tensor.nbytes, tensor.device)
+    return tensor.to(tensor.device if stays else "cpu", copy=True)
+
+
+def wait_for_gpu() -> None:
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()

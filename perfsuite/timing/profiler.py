@@ -8,13 +8,13 @@ from pathlib import Path
 
 import torch
 
-from perfsuite.timing import instruments
+from perfsuite.timing import instruments, torch_internals
 from perfsuite.timing.activity import CallActivity, Event, IncompleteTraceError, split_calls
 
 # The profiler drops records that fall outside its window by the host's clock, which the GPU's
 # matches only roughly.
 _EDGE_S = 0.001
-_SPARE_PADS, _MOST_PADS = 16, 4096
+_SPARE_PADS, _MAX_PADS = 16, 4096
 
 
 class _Padding:
@@ -36,19 +36,28 @@ class _Padding:
         kept = sum(event.get("name") == instruments.PAD.name for event in events)
         lost = self.count - kept
         wanted = 2 * lost + _SPARE_PADS if kept else 8 * self.count
-        self.count = min(max(wanted, _SPARE_PADS), _MOST_PADS)
+        self.count = min(max(wanted, _SPARE_PADS), _MAX_PADS)
 
 
 _PADDING = _Padding()
 
 
-def trace(run: Callable[[], object], calls: int) -> list[CallActivity]:
+def trace(run: Callable[[], object], calls: int, *, with_syncs: bool = False) -> list[CallActivity]:
     """Profile `run`, which makes `calls` calls, each between two `instruments.mark()`."""
+    return split_calls(events_of(run, with_syncs=with_syncs), instruments.MARK.name, calls)
+
+
+def events_of(
+    run: Callable[[], object], *, with_syncs: bool = False, with_operators: bool = False
+) -> list[Event]:
     # Starting a second profiler would end the user's own.
-    if torch.autograd.profiler._is_profiler_enabled:
+    if torch_internals.profiler_is_running():
         raise IncompleteTraceError("another profiler is running")
     with torch.autograd.profiler.profile(
-        use_device="cuda", use_cpu=False, use_kineto=True
+        use_device="cuda",
+        use_cpu=with_operators,
+        use_kineto=True,
+        experimental_config=torch_internals.recording_syncs() if with_syncs else None,
     ) as profile:
         time.sleep(_EDGE_S)
         _PADDING.launch()
@@ -60,8 +69,10 @@ def trace(run: Callable[[], object], calls: int) -> list[CallActivity]:
         path = Path(folder, "trace.json")
         try:
             profile.export_chrome_trace(str(path))
-            events = json.loads(path.read_text("utf-8", "replace"), strict=False)["traceEvents"]
+            events: list[Event] = json.loads(path.read_text("utf-8", "replace"), strict=False)[
+                "traceEvents"
+            ]
         except (OSError, RuntimeError, ValueError) as error:
             raise IncompleteTraceError("the profiler's trace could not be read") from error
     _PADDING.adapt(events)
-    return split_calls(events, instruments.MARK.name, calls)
+    return events

@@ -4,15 +4,16 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, get_args
 
-from perfsuite.core.arguments import check_keywords, check_name, require
-from perfsuite.core.errors import InputError
-from perfsuite.core.records import CacheState, Method, TimerName
-from perfsuite.core.roofline import has_roofline
-from perfsuite.core.units import is_finite_number
-from perfsuite.core.work import Work
+from perfsuite.errors import InputError
+from perfsuite.hardware.roofline import has_roofline
+from perfsuite.hardware.work import Work
+from perfsuite.model.records import CacheState, Method, TimerName
+from perfsuite.model.steps import Choice
+from perfsuite.model.validation import check_keywords, check_name, require
+from perfsuite.units import is_finite_number
 
 # A kernel can pass the datasheet's rates by a little, but 65 is a percentage by mistake.
-_LARGEST_SHARE = 1.5
+_MAX_SHARE = 1.5
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,7 @@ class Request:
     work: Work | None = None
     min_share: float | None = None
     tolerance: float | None = None
+    choices: Mapping[str, Choice] = field(default_factory=dict)  # the autotuners', in its baseline
 
     def __post_init__(self) -> None:
         method, share = self.method, self.min_share
@@ -45,7 +47,7 @@ class Request:
             self.rtol,
         )
         require(
-            share is None or (is_finite_number(share) and 0 <= share <= _LARGEST_SHARE),
+            share is None or (is_finite_number(share) and 0 <= share <= _MAX_SHARE),
             "min_share",
             "a fraction such as 0.65",
             share,

@@ -7,18 +7,25 @@ from typing import NamedTuple, TypeVar
 import torch
 from msgspec.structs import replace
 
-from perfsuite.core.records import Facts, Kernel, TimerName
-from perfsuite.timing import instruments, profiler
+from perfsuite.model.records import GRAPH_HIDES_WORK, Facts, Kernel, Method, TimerName
+from perfsuite.model.steps import Origin
+from perfsuite.timing import instruments, profiler, sources
 from perfsuite.timing.activity import CallActivity, IncompleteTraceError, Route, short_name
 from perfsuite.timing.call import Call
 from perfsuite.timing.launched import Launched, code_launched_by
-from perfsuite.timing.timers import Pace
+from perfsuite.timing.origins import origins_in
+from perfsuite.timing.timers import EventsTimer, Pace
 
 _T = TypeVar("_T")
 _TRACE_TRIES = 3
 _CALLS = 2
-_LEAST_LINK_SHARE = 0.1  # a route with less is not worth the time that its control takes
+_MIN_LINK_SHARE = 0.1  # a route with less is not worth the time that its control takes
 _KERNELS = "kernels"
+_HOST_CALLS, _LONG_ON_HOST_S = 4, 0.005
+# Launching a graph takes a while before its first kernel starts, and events see that.
+_GRAPH_EXCESS, _GRAPH_LAUNCH_US = 1.2, 15
+_WAKING_US = 100  # the most that a wait outlasts the work
+_MAX_LAUNCH_S = 0.002  # events would see the Python of a call that takes longer to return
 
 
 class Survey(NamedTuple):
@@ -43,7 +50,7 @@ class Survey(NamedTuple):
         parts_us = {route.control: us for route, us in activity.link_us.items()}
         parts_us[_KERNELS] = activity.off_link_us
         shares = {name: round(us / timed_us, 2) for name, us in parts_us.items()}
-        shares = {name: share for name, share in shares.items() if share >= _LEAST_LINK_SHARE}
+        shares = {name: share for name, share in shares.items() if share >= _MIN_LINK_SHARE}
         return shares if shares.keys() - {_KERNELS} else {}
 
 
@@ -72,12 +79,13 @@ def survey_gpu(call: Call) -> Survey:
     def run() -> None:
         for _ in range(_CALLS):
             call.prepare()
+            torch.cuda.synchronize()  # or the call's own waits would include the preparing
             instruments.mark()
             call()
             instruments.mark()
 
     try:
-        activity, problem = retrying(lambda: profiler.trace(run, _CALLS))[-1], None
+        activity, problem = retrying(lambda: profiler.trace(run, _CALLS, with_syncs=True))[-1], None
     except IncompleteTraceError as error:
         activity, problem = None, str(error)
     host_s = _host_seconds(call, torch.cuda.synchronize)
@@ -87,10 +95,40 @@ def survey_gpu(call: Call) -> Survey:
     if activity is None:
         return Survey(Pace(host_s, wall_s), facts, None, problem)
     if not activity.launches:
+        # A graph that the profiler sees nothing of still keeps the GPU busy after the call.
+        busy = wall_s - host_s > _GRAPH_LAUNCH_US / 1e6 and host_s < _MAX_LAUNCH_S
+        if busy and (seen_us := _time_beyond_records(call, Pace(host_s, wall_s), activity)):
+            return Survey(Pace(host_s, seen_us / 1e6), facts, None, GRAPH_HIDES_WORK, wall_s)
         return Survey(Pace(host_s, 0), Facts(), activity)
     kernels = tuple(_with_code(kernel, launched) for kernel in activity.kernels)
     facts = replace(facts, launches=activity.launches, syncs=activity.syncs, kernels=kernels)
-    return Survey(Pace(host_s, activity.busy_us / 1e6), facts, activity, wall_s=wall_s)
+    facts = replace(facts, origins=_origins(call, facts))
+    pace = Pace(host_s, activity.busy_us / 1e6)
+    if activity.replays_graph and (seen_us := _time_beyond_records(call, pace, activity)):
+        return Survey(Pace(host_s, seen_us / 1e6), facts, activity, GRAPH_HIDES_WORK, wall_s)
+    return Survey(pace, facts, activity, wall_s=wall_s)
+
+
+def _origins(call: Call, facts: Facts) -> tuple[Origin, ...]:
+    call.prepare()
+    torch.cuda.synchronize()
+    try:
+        events = profiler.events_of(lambda: sources.run_marked(call), with_operators=True)
+    except IncompleteTraceError:
+        return ()
+    return origins_in(events, facts.kernel_names)
+
+
+def _time_beyond_records(call: Call, pace: Pace, activity: CallActivity) -> float | None:
+    """Return how long a graph really runs, if its records fall short, as a WHILE node's do."""
+    if activity.syncs:  # events would also see the host's time after the wait
+        waited_us = activity.waited_us
+        return waited_us if waited_us > 2 * activity.span_us + activity.syncs * _WAKING_US else None
+    timer = EventsTimer(call, Method("events", "warm", sustained=False, move=False), pace, None)
+    seen_us = min(timer.time_calls(_CALLS).times_us)
+    # A copy over a shared host link can take twice as long from one call to the next.
+    most_us = _GRAPH_EXCESS * activity.span_us + sum(activity.link_us.values()) + _GRAPH_LAUNCH_US
+    return seen_us if seen_us > most_us else None
 
 
 def _with_code(kernel: Kernel, launched: list[Launched]) -> Kernel:
@@ -98,6 +136,19 @@ def _with_code(kernel: Kernel, launched: list[Launched]) -> Kernel:
     named = [one for one in launched if short_name(one.code.name) == kernel.name]
     best = min(named, key=lambda one: one.code.registers != kernel.registers, default=None)
     return replace(kernel, code=best.code, settings=best.settings) if best else kernel
+
+
+def host_time_us(call: Call, pace: Pace) -> float:
+    """Time how long the call keeps the host, with no profiler attached.
+
+    A launch that follows a wait finds the CPU's caches cold, by more the longer the GPU took. So
+    short calls follow one another, and the fastest counts.
+    """
+    torch.cuda.synchronize()
+    count = _HOST_CALLS if pace.host_s < _LONG_ON_HOST_S else 1
+    seconds = min(_host_seconds(call) for _ in range(count))
+    torch.cuda.synchronize()
+    return seconds * 1e6
 
 
 def _host_seconds(call: Call, wait: Callable[[], None] = lambda: None) -> float:

@@ -1,6 +1,6 @@
 """Cards as their drivers describe them."""
 
-from perfsuite.core.devices import Device
+from perfsuite.hardware.devices import Device
 
 KIB, MIB, GIB = 2**10, 2**20, 2**30
 

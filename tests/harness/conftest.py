@@ -10,8 +10,8 @@ from hypothesis import settings
 
 # pytester forgets what an inner run imports, and extension modules cannot be imported twice.
 import perfsuite.codegen.records
-import perfsuite.plugin.searching
-import perfsuite.timing.rounds
+import perfsuite.plugin.cliffs.searching
+import perfsuite.timing.measuring
 from perfsuite.report.rows import json_report
 from perfsuite.store.runs import read_run
 
@@ -83,7 +83,7 @@ def simulated(scratch, monkeypatch):
         return clock.now
 
     stand_in = SimpleNamespace(perf_counter=read, monotonic=read, sleep=sleep)
-    for module in ("timing.timers", "timing.survey", "timing.controls", "plugin.searching"):
+    for module in ("timing.timers", "timing.survey", "timing.controls", "plugin.cliffs.searching"):
         monkeypatch.setattr(f"perfsuite.{module}.time", stand_in)
     monkeypatch.setattr("perfsuite.gpu.query.has_gpu", lambda: False)
     monkeypatch.setattr("time.sleep", sleep)

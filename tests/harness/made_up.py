@@ -2,9 +2,10 @@
 
 import random
 
-from perfsuite.core.baselines import baseline_from
-from perfsuite.core.code import Code
-from perfsuite.core.records import CardState, Method, Record, Round
+from perfsuite.judge.timing import judge
+from perfsuite.model.baselines import baseline_from, records_for
+from perfsuite.model.code import Code
+from perfsuite.model.records import GpuState, Method, Record, Round
 
 METHOD = Method("device", "cold", sustained=False, move=True)
 
@@ -13,7 +14,7 @@ def record(
     time_us=100.0, *, rounds=10, noise=0.002, seed=0, disturbance=None, state=None, **fields
 ):
     draw = random.Random(seed)
-    state = state or CardState(disturbance=disturbance)
+    state = state or GpuState(disturbance=disturbance)
     times = [time_us * draw.lognormvariate(0, noise) for _ in range(rounds)]
     defaults = {
         "module": "m",
@@ -30,6 +31,11 @@ def record(
 
 def baseline(time_us=100.0, *, shipped=False, seed=1, **fields):
     return baseline_from(record(time_us, seed=seed, **fields), shipped=shipped)
+
+
+def against(new, old, tolerance=None):
+    """Judge one record against a baseline, as a run does."""
+    return judge(records_for(old, new) if old else [], [new], tolerance)
 
 
 def code(**fields):

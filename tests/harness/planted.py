@@ -51,6 +51,23 @@ def dot(a, m=64, n=64, peek=False, **options):
 
 
 @triton.jit
+def _cube(x_ptr, y_ptr, n, FAULT: tl.constexpr):
+    for start in range(tl.program_id(0) * 512, n, tl.num_programs(0) * 512):
+        offsets = start + tl.arange(0, 512)
+        x = tl.load(x_ptr + offsets).to(tl.float64 if FAULT == "fp64" else tl.float32)
+        if FAULT == "atomic":
+            tl.atomic_add(y_ptr + offsets, x * x * x)
+        else:
+            tl.store(y_ptr + offsets, x * x * x)
+
+
+def cube(x, fault="", programs=1024, launches=1, copy=False):
+    x = x.clone() if copy else x.view(-1, 2).flatten().contiguous().detach()
+    for _ in range(launches):
+        _cube[(programs,)](x, torch.empty_like(x), len(x), fault)
+
+
+@triton.jit
 def _sine(x_ptr):
     offsets = tl.arange(0, 1024)
     tl.store(x_ptr + offsets, tl.sin(tl.load(x_ptr + offsets)))

@@ -1,4 +1,4 @@
-"""Fits the suite's sizes and bounds to the card that runs it, and lists the compile targets."""
+"""Fits the suite's sizes and bounds to the GPU that runs it, and lists the compile targets."""
 
 import json
 from pathlib import Path
@@ -8,17 +8,17 @@ import pytest
 
 from perfsuite import current_device
 
-# For each card that the project has measured: the least roofline share of each case.
+# For each GPU that the project has measured: the least roofline share of each case.
 LEAST_SHARES = json.loads(Path(__file__).with_name("least_shares.json").read_text("utf-8"))
 REFERENCE_CARD = "NVIDIA H100 80GB HBM3"
 # The only architecture on which the project has run these kernels.
 RUN_CAPABILITIES = {(9, 0)}
-# Another card must reach this much of the reference card's bound, or the least share of all.
+# Another GPU must reach this much of the reference GPU's bound, or the least share of all.
 CAUTION, LEAST_OF_ALL = 0.25, 0.005
 
 
 class Card:
-    """The current card, as one test sees it."""
+    """The current GPU, as one test sees it."""
 
     def __init__(self, test_id):
         self._test_id = test_id
@@ -43,7 +43,7 @@ class Card:
         return elsewhere if own is None else own
 
     def fit(self, count, bytes_each):
-        """Halve `count` until that many items take at most half of the card's memory."""
+        """Halve `count` until that many items take at most half of the GPU's memory."""
         while count > 1 and count * bytes_each > self._device.memory_bytes / 2:
             count //= 2
         return count

@@ -7,11 +7,11 @@ import torch
 from torch.nn.attention import SDPBackend
 
 from perfsuite import current_device
-from perfsuite.kernels import (
+from perfsuite.kernels import shapes
+from perfsuite.kernels.attention import (
     attention,
     attention_backward,
     attention_fp8,
-    shapes,
     tuned_attention,
 )
 
@@ -209,7 +209,7 @@ def test_grouped_queries(perf, card, batch, length):
     heads = Heads(perf, card, shape, torch.bfloat16, causal=True, group=4)
     repeated = heads.measure("repeated", tuned_attention.repeated)
     tuned = heads.measure("tuned", tuned_attention.forward)
-    if card.measured:  # cuDNN takes groups on only some cards
+    if card.measured:  # cuDNN takes groups on only some GPUs
         heads.measure("cudnn", CUDNN)
     # Arithmetic grows with the square of the length and the copies only with the length.
     h100, h200 = (2.6, 2.1) if length < 1024 else (1.23, 1.13)
@@ -253,7 +253,7 @@ def test_tuned_code(codegen, target, length, head_size, dtype, causal):
 @over_masks
 @pytest.mark.parametrize("head_size", [64, 128])
 def test_pointer_code(codegen, tma_target, head_size, causal):
-    """The Ampere path still pipelines its loads on the cards that have TMA."""
+    """The Ampere path still pipelines its loads on the GPUs that have TMA."""
     q = torch.empty(4, HEADS, 4096, head_size, dtype=torch.bfloat16, device="meta")
     pointer = functools.partial(attention.flash_attention, tma=False)
     code = codegen.compile(pointer, q, q, q, causal, target=tma_target.name)

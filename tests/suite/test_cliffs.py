@@ -7,7 +7,8 @@ import pytest
 import torch
 from hypothesis import strategies as st
 
-from perfsuite.kernels import attention, gemm, tuned_attention
+from perfsuite.kernels.attention import attention, tuned_attention
+from perfsuite.kernels.gemm import gemm
 
 pytestmark = [pytest.mark.cliffs, pytest.mark.requires_gpu("bf16"), pytest.mark.usefixtures("card")]
 

@@ -7,8 +7,9 @@ import pytest
 import torch
 
 from perfsuite import current_device
-from perfsuite.kernels import gemm, shapes
-from perfsuite.kernels.gemm import Tiling
+from perfsuite.kernels import shapes
+from perfsuite.kernels.gemm import gemm
+from perfsuite.kernels.gemm.gemm import Tiling
 
 BF16 = pytest.param(torch.bfloat16, id="bf16")
 FP16 = pytest.param(torch.float16, id="fp16")
@@ -89,7 +90,7 @@ def test_tile_size(perf, card, n, dtype):
         kernel = functools.partial(gemm.matmul_pointer, tiling=tiling)
         by_side.append(product.measure(f"tile{side}", kernel, work))
     for smaller, larger in itertools.pairwise(by_side):
-        # A card with slower tensor cores meets their roof at a smaller tile.
+        # A GPU with slower tensor cores meets their roof at a smaller tile.
         larger.assert_faster(smaller, card.bound(1.75, h200=1.7, elsewhere=0.7))
     by_side[-1].assert_faster(by_side[0], card.bound(11, h200=10.5, elsewhere=1.5))
 

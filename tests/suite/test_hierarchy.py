@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from perfsuite import current_device
-from perfsuite.kernels import hierarchy, probes
+from perfsuite.kernels.probes import hierarchy, probes
 
 pytestmark = pytest.mark.ampere
 
@@ -103,10 +103,10 @@ def test_host_link(perf, card, direction):
             source, target = values, on_host
         return measure_copy(perf, card, name, source, target, move=False, **options)
 
-    # The same card sits on faster and slower hosts, so these shares are the cautious ones.
+    # The same GPU sits on faster and slower hosts, so these shares are the cautious ones.
     pinned = measure("pinned", min_share=0.25, tolerance=LINK_TOLERANCE)
     pageable = measure("pageable", min_share=0.01, tolerance="75%")
-    pinned.assert_faster(pageable, 1.2)  # the host sets this ratio, so it is cautious on any card
+    pinned.assert_faster(pageable, 1.2)  # the host sets this ratio, so it is cautious on any GPU
 
 
 @pytest.mark.requires_gpu
@@ -128,7 +128,7 @@ def test_working_set(perf, card, caches):
 def test_item_in_a_loop(perf, card, steps):
     """Each `.item()` drains the queue, so the GPU idles while the host launches the next step."""
     rows = torch.rand(steps, 2**21, device="cuda")
-    # No least share: the host's speed sets these times, and no roof of the card's.
+    # No least share: the host's speed sets these times, and no roof of the GPU's.
     options = {"work": hierarchy.sums_work(rows), "timer": "host", "move": False}
     each, once = (
         perf.measure(fn, rows, expect=rows.sum(1).tolist(), rtol=1e-5, name=name, **options)

@@ -1,4 +1,4 @@
-"""FP8, FP4 and INT4: fewer bytes, more products a clock where the card has a unit, and the cost."""
+"""FP8, FP4 and INT4: fewer bytes, more products a clock where the GPU has a unit, and the cost."""
 
 import functools
 
@@ -6,7 +6,9 @@ import pytest
 import torch
 
 from perfsuite import current_device
-from perfsuite.kernels import four_bit, gemm, gemv, low_precision, quantise, scaled_fp8
+from perfsuite.kernels.gemm import gemm
+from perfsuite.kernels.quantized import four_bit, low_precision, quantise, scaled_fp8
+from perfsuite.kernels.serving import gemv
 
 over_fp8 = pytest.mark.parametrize(
     "dtype", [torch.float8_e4m3fn, torch.float8_e5m2], ids=["e4m3", "e5m2"]
@@ -54,7 +56,7 @@ def test_fp8(perf, card, n, dtype):
     tuned = measure_product(perf, card, "tuned", gemm.matmul, a8, b8)
     if dtype == torch.float8_e4m3fn:  # cuBLAS does not multiply two E5M2 matrices
         measure_product(perf, card, "cublas", gemm.cublas_for(a8), a8, b8)
-    if current_device().has("tma"):  # the path of cards with FP8 but no TMA, such as the L4
+    if current_device().has("tma"):  # the path of GPUs with FP8 but no TMA, such as the L4
         measure_product(perf, card, "pointer", gemm.matmul_pointer, a8, b8)
     tuned.assert_faster(bf16, card.bound(1.65, elsewhere=1))
 
@@ -184,7 +186,7 @@ def measure_fp4(perf, card, n, to_fp4, bytes_a_value):
 def test_mxfp4_emulated(perf, card, n):
     """With no FP4 unit, each tile is widened to bf16: it saves bytes, but no arithmetic."""
     if current_device().has("fp4"):
-        pytest.skip("this card has an FP4 unit, so MXFP4 is not emulated")
+        pytest.skip("this GPU has an FP4 unit, so MXFP4 is not emulated")
     measure_fp4(perf, card, n, low_precision.to_mxfp4, 17 / 32)
 
 

@@ -5,7 +5,8 @@ import functools
 import pytest
 import torch
 
-from perfsuite.kernels import launch_bound, overlap, overlap_ranks
+from perfsuite.kernels.probes import overlap, overlap_ranks
+from perfsuite.kernels.serving import launch_bound
 
 BF16 = torch.bfloat16
 # The host link is shared with the machine, and moved these times by 11% from process to process.
@@ -26,7 +27,7 @@ def test_copies(perf, card, count):
     def measure(name, copier):
         step = functools.partial(overlap.project_batches, copier=copier)
         return perf.measure(
-            # A busy host launches each step later than the card finishes it, and nothing overlaps.
+            # A busy host launches each step later than the GPU finishes it, and nothing overlaps.
             launch_bound.graphed_anywhere(step),
             batches,
             weight,
@@ -53,7 +54,7 @@ def test_copies(perf, card, count):
     ],
 )
 def test_all_reduce(perf, card, count):
-    """NCCL sums one layer's gradient over the cards, on a few SMs, while the rest multiply."""
+    """NCCL sums one layer's gradient over the GPUs, on a few SMs, while the rest multiply."""
     gradient = torch.randn(2**27, device="cuda", dtype=BF16)
     a, b = torch.randn(2, 8192, 8192, device="cuda", dtype=BF16)
     with overlap_ranks.ranks(count, gradient, a, b) as ranks:
@@ -70,5 +71,5 @@ def test_all_reduce(perf, card, count):
             )
             for name in ("series", "overlapped")
         )
-    # The project has not timed this on any card, so it claims only that overlapping is a gain.
+    # The project has not timed this on any GPU, so it claims only that overlapping is a gain.
     overlapped.assert_faster(series)

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from perfsuite import current_device
-from perfsuite.kernels import occupancy, probes
+from perfsuite.kernels.probes import occupancy, probes
 
 CONFLICT_WAYS = STRIDES = (1, 2, 4, 8, 16, 32)
 # Shared memory a block. Past 48 KiB a kernel has to opt in.
@@ -35,7 +35,7 @@ def test_spills(perf, card, steps):
         )
         for name in ("clean", "spilled")
     )
-    if spilled.spill_bytes is not None:  # the newest cards can be beyond the disassembler
+    if spilled.spill_bytes is not None:  # the newest GPUs can be beyond the disassembler
         assert clean.spill_bytes == 0 < spilled.spill_bytes
     clean.assert_faster(spilled, card.bound(18, h200=16.8, elsewhere=1.5))
 

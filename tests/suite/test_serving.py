@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from perfsuite import current_device
-from perfsuite.kernels import experts, gemv, launch_bound, paged_decode, persistent
+from perfsuite.kernels.serving import experts, gemv, launch_bound, paged_decode, persistent
 
 needs_bf16 = pytest.mark.requires_gpu("bf16")
 # 32 query heads share 8 key heads, as in many models of about 8 billion weights.
@@ -68,8 +68,8 @@ def test_batching(measure, card, tokens):
 @pytest.mark.ampere
 @pytest.mark.parametrize("tokens", [premerge(16)])
 def test_concatenated(measure, card, tokens):
-    """W1 and W3 as one matrix fill the card once, where two products each fill and drain it."""
-    hidden, depth = 1792, 4096  # one card's share of a layer that is split eight ways
+    """W1 and W3 as one matrix fill the GPU once, where two products each fill and drain it."""
+    hidden, depth = 1792, 4096  # one GPU's share of a layer that is split eight ways
     x, weights = random(tokens, depth), random(2 * hidden, depth)
     expect, work = gemv.linear_ref(x, weights), gemv.linear_work(x, weights)
     separate, tuned = (
@@ -100,14 +100,14 @@ def test_launch_bound(perf, card, layers):
         "graph": launch_bound.graphed(launch_bound.eager_step, x, weights),
         "fused_graph": launch_bound.graphed(launch_bound.fused_step, x, weights),
     }
-    # No least share: the host's speed sets these times, and no roof of the card's.
+    # No least share: the host's speed sets these times, and no roof of the GPU's.
     options = {"work": launch_bound.step_work(x, weights), "timer": "host", "move": False}
     eager, fused, graph, fused_graph = (
         perf.measure(step, x, weights, expect=expect, name=name, **options)
         for name, step in steps.items()
     )
     assert (fused.launches, graph.launches) in ((layers, 1), (None, None))
-    # The same card meets faster and slower hosts, so these bounds leave more room than most.
+    # The same GPU meets faster and slower hosts, so these bounds leave more room than most.
     fused.assert_faster(eager, card.bound(2.5, elsewhere=1.2))
     graph.assert_faster(eager, card.bound(3, elsewhere=1.2))
     fused_graph.assert_faster(fused, card.bound(4, elsewhere=1.2))
@@ -117,7 +117,7 @@ def test_launch_bound(perf, card, layers):
 @pytest.mark.ampere
 @pytest.mark.parametrize("tokens", [premerge(1024), 16384])
 def test_experts(measure, card, tokens):
-    """Most experts have too few tokens to fill the card. One launch runs them side by side."""
+    """Most experts have too few tokens to fill the GPU. One launch runs them side by side."""
     loads = experts.uneven_loads(tokens, EXPERTS)
     x, weights = random(tokens, EXPERT_DEPTH), random(EXPERTS, EXPERT_ROWS, EXPERT_DEPTH)
     expect, work = experts.looped_ref(x, weights, loads), experts.experts_work(x, weights, loads)
@@ -237,7 +237,7 @@ def test_paged_decode_fp8_code(codegen, fp8_target):
 
 @pytest.mark.parametrize("stays", [False, True], ids=["launches", "persistent"])
 def test_persistent_code(codegen, target, stays):
-    """Each program holds its rows of a layer in registers, even on a card with few SMs."""
+    """Each program holds its rows of a layer in registers, even on a GPU with few SMs."""
     x, weights = on_meta(1024, dtype=torch.float32), on_meta(64, 1024, 1024)
     options = {"persistent": stays}
     assert_portable(

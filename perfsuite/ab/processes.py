@@ -1,0 +1,94 @@
+"""Runs a build or a test process, and ends all that it started if we are interrupted."""
+
+import ctypes
+import functools
+import os
+import re
+import signal
+import subprocess
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+_GRACE_S = 5
+_PR_SET_PDEATHSIG = 1
+# A compiler's or argparse's, pytest's, and then Python's.
+_SIGNS = (r": (fatal )?error:", r"^ERROR: (?!usage)", r"(?i)error\b.*:")
+_PIP_PREFACE = "error: subprocess-exited-with-error"
+
+
+@contextmanager
+def interrupted_once() -> Iterator[None]:
+    """End on a cancelled job or a closed terminal as on Ctrl-C, and then clear up in peace."""
+    endings = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+    handlers = {one: signal.getsignal(one) for one in endings}
+
+    def interrupt(*_: object) -> None:
+        for one in endings:
+            signal.signal(one, signal.SIG_IGN)
+        raise KeyboardInterrupt
+
+    for one, handler in handlers.items():
+        if handler != signal.SIG_IGN:  # as under nohup
+            signal.signal(one, interrupt)
+    try:
+        yield
+    finally:
+        for one, handler in handlers.items():
+            signal.signal(one, handler)
+
+
+def run_logged(
+    command: str | Sequence[str],
+    folder: Path,
+    environment: Mapping[str, str],
+    log: Path,
+    timeout_s: float | None = None,
+) -> int | None:
+    """Return the exit status, or None if time ran out. A string is the user's, for the shell."""
+    with log.open("wb") as file:
+        process = subprocess.Popen(
+            command,
+            shell=isinstance(command, str),
+            cwd=folder,
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            stdout=file,
+            stderr=subprocess.STDOUT,
+            process_group=0,
+            preexec_fn=_ending_with_parent(),
+        )
+    try:
+        return process.wait(timeout_s)
+    except subprocess.TimeoutExpired:
+        return None
+    finally:
+        if process.returncode is None:
+            _stop(process)
+
+
+def _ending_with_parent() -> Callable[[], object] | None:
+    """If we are killed outright, a process in a group of its own would go on holding the GPU."""
+    if sys.platform != "linux":
+        return None
+    return functools.partial(ctypes.CDLL(None).prctl, _PR_SET_PDEATHSIG, signal.SIGTERM)
+
+
+def _stop(process: "subprocess.Popen[bytes]") -> None:
+    for ending in (signal.SIGINT, signal.SIGKILL):  # the first lets it clear up its own files
+        with suppress(ProcessLookupError, subprocess.TimeoutExpired):
+            os.killpg(process.pid, ending)
+            process.wait(_GRACE_S)
+
+
+def complaint(output: str) -> str:
+    """Pick the line that best says why a command failed."""
+    # pip wraps what a build said in errors of its own.
+    output = (output.partition(_PIP_PREFACE)[2] or output).partition("[end of output]")[0]
+    lines = [line.strip() for line in output.splitlines() if line.strip()]
+    # A traceback ends with its cause, and a compiler starts with it.
+    in_order = lines[::-1] if "Traceback (most recent call last):" in lines else lines
+    telling = (line for sign in _SIGNS for line in in_order if re.search(sign, line))
+    line = next(telling, lines[-1] if lines else "no message")
+    return re.sub(r"^(E|ERROR:) +", "", line).removesuffix(".")

@@ -1,0 +1,1 @@
+"""The search for shapes that are far slower than their neighbours."""

@@ -1,0 +1,1 @@
+"""Pairs the cases of two sets of runs, for the judge."""

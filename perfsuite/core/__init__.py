@@ -1,1 +1,0 @@
-"""Plain data and the pure functions that judge it: no torch and no I/O."""

@@ -1,0 +1,1 @@
+"""GPUs as data: architectures, peaks, occupancy and the roofline."""

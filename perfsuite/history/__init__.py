@@ -1,0 +1,1 @@
+"""Change points and drift over many runs."""

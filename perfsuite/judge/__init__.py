@@ -1,0 +1,1 @@
+"""Gives a record its verdict, and names the causes of a change."""

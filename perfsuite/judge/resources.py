@@ -1,0 +1,107 @@
+"""The resource model: the change to expect from the machine, by the call's shares and controls."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from statistics import fmean
+
+from perfsuite.judge.thresholds import CLOCK_RANGE
+from perfsuite.model.arithmetic import Expectation, Part
+from perfsuite.model.records import GPU_CONTROLS, Record
+
+_CONTROL_OF_TERM = {"compute": "compute", "shared": "compute", "hbm": "memory"}
+_MAX_IN_SERIES = 1.02  # shares are rounded, so those in series can add up to just over 1
+# The memory control reads in order. Where it tells two GPUs apart, calls that read in other
+# patterns differ by several times as much.
+MEMORY_GAIN = 9
+# Arithmetic that lasts this long meets the power limit, and each chip holds another clock there.
+POWER_LIMIT_US = 5000
+MAX_GPU_DEVIATION = 0.015
+
+
+def control_ratios(old: Sequence[Record], new: Sequence[Record]) -> dict[str, float]:
+    """Return new ÷ old of each control that both sides read, on one model of device."""
+    if old[-1].device != new[-1].device:
+        return {}
+    before, after = (_averaged((one.card, one.controls_us) for one in side) for side in (old, new))
+    return {name: after[name] / before[name] for name in sorted(before.keys() & after.keys())}
+
+
+def clocks_mhz(old: Sequence[Record], new: Sequence[Record]) -> tuple[float, float] | None:
+    before, after = ([mhz for one in side if (mhz := one.clock_mhz)] for side in (old, new))
+    alike = old[-1].device == new[-1].device
+    return (fmean(before), fmean(after)) if before and after and alike else None
+
+
+def after_upgrade(ratios: dict[str, float], clocks: tuple[float, float] | None) -> dict[str, float]:
+    """New software that slows a control is a finding, so only a step of the clock still counts."""
+    step = min(max(clocks[0] / clocks[1], 1), math.exp(CLOCK_RANGE)) if clocks else 1
+    return {name: min(ratio, step if name == "compute" else 1) for name, ratio in ratios.items()}
+
+
+def expectation(record: Record, ratios: dict[str, float]) -> Expectation:
+    """The shares are of the new time, so a part took share ÷ ratio of it on the old machine."""
+    parts = _parts(record, ratios)
+    total = sum(part.share for part in parts)
+    most_saved = least_saved = longest = 0.0
+    for part in parts:
+        followed = _followed(part)
+        # Where parts overlap, only the time that no other covers is sure to count.
+        exposed = max(1 - (total - part.share), 0) if total > _MAX_IN_SERIES else part.share
+        saved = [share * (1 - 1 / ratio) for share in (exposed, part.share) for ratio in followed]
+        most_saved += max(saved)
+        least_saved += min(saved)
+        longest = max(longest, part.share / max(followed))
+    # A call slows at least as much as the part that slowed least, and it cannot end
+    # before its longest part.
+    least_saved = max(least_saved, 1 - 1 / min(min(_followed(part)) for part in parts))
+    low, high = (-math.log(max(1 - saved, longest)) for saved in (least_saved, most_saved))
+    return Expectation(low, high, tuple(part for part in parts if part.controls))
+
+
+def variance_across_gpus(old: Sequence[Record], new: Sequence[Record]) -> float:
+    """Return what GPUs of one model differ by, beyond the prior, in calls that strain them."""
+    record = new[-1]
+
+    def share_in(term: str) -> float:
+        if record.roofline is None:
+            return 1
+        return min(record.roofline_share or 0, 1) if record.roofline.term == term else 0
+
+    # Where the old side has a GPU with like memory, its times already show what that does.
+    each = ([one for one in old if one.card == gpu] for gpu in {one.card for one in old})
+    nearest = min(abs(math.log(control_ratios(gpu, new).get("memory", 1))) for gpu in each)
+    memory = MEMORY_GAIN * nearest * share_in("hbm")
+    power = MAX_GPU_DEVIATION * min((record.time_us or 0) / POWER_LIMIT_US, 1) * share_in("compute")
+    return min(math.hypot(memory, power), MAX_GPU_DEVIATION) ** 2
+
+
+def _followed(part: Part) -> list[float]:
+    return [*part.controls.values(), *([] if part.known else [1])]
+
+
+def _parts(record: Record, ratios: dict[str, float]) -> list[Part]:
+    def part(share: float, *controls: str, known: bool = False) -> Part:
+        read = {name: ratios[name] for name in controls if name in ratios}
+        return Part(share, read, known and bool(read))
+
+    parts = [
+        part(share, *GPU_CONTROLS) if name == "kernels" else part(share, name, known=True)
+        for name, share in record.link_shares.items()
+    ]
+    # The roofline is the least time that the call spends on the resource that binds it.
+    if not parts and record.roofline and (control := _CONTROL_OF_TERM.get(record.roofline.term)):
+        parts.append(part(min(record.roofline_share or 0, 1), control, known=True))
+    if (rest := 1 - sum(one.share for one in parts)) > 1e-9:
+        on_host = ("CPU",) if record.method.timer == "host" else ()
+        parts.append(part(rest, *GPU_CONTROLS, *on_host))
+    return parts
+
+
+def _averaged(readings: Iterable[tuple[str, dict[str, float]]]) -> dict[str, float]:
+    """Weigh the GPUs equally, as their times are."""
+    logs: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+    for gpu, controls_us in readings:
+        for name, time_us in controls_us.items():
+            logs[name][gpu].append(math.log(time_us))
+    return {name: math.exp(fmean(map(fmean, gpus.values()))) for name, gpus in logs.items()}

@@ -1,0 +1,71 @@
+"""Our best attention for the GPU and the shape: with specialised warps, or in plain Triton."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from perfsuite.gpu.query import current_device
+from perfsuite.kernels.attention import attention, attention_backward, hopper_attention
+from perfsuite.kernels.attention.hopper_attention_backward import specialised_backward
+
+SMALL_TILES = attention.Blocking(64, 64, warps=4, stages=3)
+
+
+def forward(
+    q: Tensor, k: Tensor, v: Tensor, causal: bool = False, *, log_sums: Tensor | None = None
+) -> Tensor:
+    if not q.numel():
+        raise ValueError(f"Cannot attend with no queries: {list(q.shape)}.")
+    if not _is_hopper_half(q) or q.shape[3] not in hopper_attention.HEAD_SIZES:
+        return attention.flash_attention(q, k, v, causal, log_sums=log_sums)
+    # Where the specialised kernel leaves SMs idle, the plain one's smaller tiles spread better.
+    least_fill = 0.6 if causal else 0.5 if q.shape[3] == 128 else 0.75
+    if hopper_attention.fill(q, causal) < least_fill:
+        return attention.flash_attention(q, k, v, causal, blocking=SMALL_TILES, log_sums=log_sums)
+    return hopper_attention.specialised_attention(q, k, v, causal, log_sums=log_sums)
+
+
+def backward(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    out: Tensor,
+    log_sums: Tensor,
+    d_out: Tensor,
+    causal: bool = False,
+) -> tuple[Tensor, Tensor, Tensor]:
+    specialised = _is_hopper_half(q) and q.shape[3] == 128
+    kernel = specialised_backward if specialised else attention_backward.flash_backward
+    return kernel(q, k, v, out, log_sums, d_out, causal)
+
+
+def _is_hopper_half(q: Tensor) -> bool:
+    return current_device().has("wgmma") and q.element_size() == 2
+
+
+class _Attention(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, q: Tensor, k: Tensor, v: Tensor, causal: bool) -> Tensor:
+        log_sums = q.new_empty(q.shape[:-1], dtype=torch.float32)
+        out = forward(q, k, v, causal, log_sums=log_sums)
+        ctx.save_for_backward(q, k, v, out, log_sums)
+        ctx.causal = causal
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, d_out: Tensor) -> tuple[Tensor | None, ...]:
+        q, k, v, out, log_sums = ctx.saved_tensors
+        return *backward(q, k, v, out, log_sums, d_out, ctx.causal), None
+
+
+def trainable(q: Tensor, k: Tensor, v: Tensor, causal: bool = False) -> Tensor:
+    """Attend for autograd, keeping one number a query where naive attention keeps a row."""
+    apply: Callable[..., Tensor] = _Attention.apply
+    return apply(q, k, v, causal)
+
+
+def repeated(q: Tensor, k: Tensor, v: Tensor, causal: bool = False) -> Tensor:
+    """Attend with grouped heads by first copying k and v for each head of the group."""
+    return forward(q, attention.for_each_head(k, q), attention.for_each_head(v, q), causal)

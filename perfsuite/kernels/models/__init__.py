@@ -1,0 +1,1 @@
+"""Small models in plain torch, whose steps run only library and compiled kernels."""

@@ -1,0 +1,1 @@
+"""Probes of one hardware effect each."""

@@ -1,0 +1,1 @@
+"""Records, baselines, runs and verdicts as data: no torch and no I/O."""

@@ -1,0 +1,1 @@
+"""`perf.find_cliffs` inside a test."""

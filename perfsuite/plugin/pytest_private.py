@@ -1,0 +1,36 @@
+"""What the plugin needs of pytest that pytest has no public interface for."""
+
+import traceback
+from collections.abc import Callable, Iterator
+
+import pytest
+from _pytest.mark.expression import Expression
+
+
+def unittest_errors(item: pytest.Item) -> list[pytest.ExceptionInfo[BaseException]]:
+    """Return the list in which pytest keeps a TestCase's errors, instead of raising them."""
+    return getattr(item, "_excinfo", None) or []
+
+
+def failed_fixtures(error: BaseException) -> Iterator[str]:
+    """Name the fixtures from whose teardown an error came."""
+    for frame, _ in traceback.walk_tb(error.__traceback__):
+        if isinstance(owner := frame.f_locals.get("self"), pytest.FixtureDef):
+            yield owner.argname
+    if isinstance(error, BaseExceptionGroup):
+        for inner in error.exceptions:
+            yield from failed_fixtures(inner)
+
+
+def matches(expression: str, has: Callable[[str], bool]) -> bool:
+    """Evaluate the text of -k or -m. An empty one selects everything."""
+
+    def matcher(name: str, /, **arguments: object) -> bool:
+        return has(name)
+
+    return not expression.strip() or Expression.compile(expression).evaluate(matcher)
+
+
+def is_used_by_a_fixture(item: pytest.Function, name: str) -> bool:
+    definitions = item._fixtureinfo.name2fixturedefs.values()
+    return any(name in one.argnames for overrides in definitions for one in overrides)

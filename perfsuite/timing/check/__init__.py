@@ -1,0 +1,1 @@
+"""Decides whether a call is right, and whether it really does its work."""
