@@ -14,7 +14,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from perfsuite.gpu.cards import visible_cards
+from perfsuite.gpu.cards import visible_gpus
 
 ROOT = Path(__file__).parents[1]
 PARTS = ("ab-harmless", "ab-slow", "bisect")
@@ -73,7 +73,7 @@ def perfsuite(project, *arguments):
 
 
 def main(parts):
-    on_gpu = bool(visible_cards())
+    on_gpu = bool(visible_gpus())
     print("Timing on the GPU." if on_gpu else "No GPU was found, so this is only a rehearsal.")
     options = ("--build", BUILD, "tests/test_speed.py" if on_gpu else "tests/test_code.py")
     planted = (

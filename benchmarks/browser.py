@@ -25,8 +25,8 @@ def resize(browser, width: int, height: int = 900) -> None:
     browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", metrics)
 
 
-def visit(browser, page: Path, width: int = 1280, theme: str = "light") -> None:
+def visit(browser, page: Path, width: int = 1280, theme: str = "light", fragment: str = "") -> None:
     resize(browser, width)
     features = [{"name": "prefers-color-scheme", "value": theme}]
     browser.execute_cdp_cmd("Emulation.setEmulatedMedia", {"features": features})
-    browser.get(page.as_uri())
+    browser.get(page.as_uri() + (fragment and f"#{fragment}"))

@@ -18,12 +18,12 @@ from typing import Any, NamedTuple
 import hypothesis
 
 from benchmarks.landscapes import FACTOR, PLANTED, SMOOTH, Card, Landscape, cached_decoder
-from perfsuite.core.cliff_search import CLOSE
-from perfsuite.core.cliffs import Look, drop, look_at
-from perfsuite.core.shapes import Shape, distance, shape_of
+from perfsuite.cliffs.cliff import Observation, drop, look_at
+from perfsuite.cliffs.search import CLOSE
+from perfsuite.cliffs.shapes import Shape, distance, shape_of
 
 SECONDS = 60
-MOST_DRAWS = 3000  # for a strategy that has few shapes
+MAX_DRAWS = 3000  # for a strategy that has few shapes
 
 
 class Trial(NamedTuple):
@@ -47,7 +47,7 @@ class Sampler:
     """Times each shape that it is given once, until two make a cliff or the time is up."""
 
     def __init__(self, card: Card) -> None:
-        self._card, self._seen = card, dict[Shape, Look]()
+        self._card, self._seen = card, dict[Shape, Observation]()
         self.pair = None
 
     def cost(self, value: Any) -> float:
@@ -66,7 +66,7 @@ class Sampler:
 def by_chance(card: Card) -> Trial:
     sampler, draw = Sampler(card), random.Random(card.seed)
     with suppress(FinishedError):
-        for _ in range(MOST_DRAWS):
+        for _ in range(MAX_DRAWS):
             value, _ = cached_decoder(card.landscape.shapes)(draw.randbytes(256))
             sampler.cost(value)
     return Trial(sampler.pair, card.now)

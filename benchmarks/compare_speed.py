@@ -17,8 +17,8 @@ from statistics import median
 
 from msgspec.structs import replace
 
-from perfsuite.core.records import Record
-from perfsuite.core.runs import ExitStatus, Run
+from perfsuite.model.records import Record
+from perfsuite.model.runs import ExitStatus, Run
 from perfsuite.store.runs import read_run, write_run
 
 EXAMPLE = Path(__file__).parents[1] / "examples/runs/h100.json"

@@ -6,8 +6,8 @@ python -m benchmarks.effects examples/runs/h100.json
 import sys
 from pathlib import Path
 
-from perfsuite.core.units import figure
 from perfsuite.store.runs import read_run
+from perfsuite.units import figure
 
 # What it shows, the test, the faster case, the slower case, and the target on an H100.
 SPEEDUPS = [

@@ -3,8 +3,8 @@
 python -m benchmarks.history_detection [HISTORIES]
 
 Each night takes one recorded run at random, so that whatever differs between processes is kept,
-and draws some of its rounds. A change is planted by scaling them. Few cards are recorded, so most
-rows make theirs up: each has, for each case, an offset as wide as its recorded cards differ.
+and draws some of its rounds. A change is planted by scaling them. Few GPUs are recorded, so most
+rows make theirs up: each has, for each case, an offset as wide as its recorded GPUs differ.
 """
 
 import math
@@ -18,20 +18,19 @@ from statistics import fmean, stdev
 from msgspec.structs import replace
 
 from benchmarks.recorded_rounds import FOLDER, load
-from perfsuite.core.gate import Case
-from perfsuite.core.history import History, Trend, history_of
-from perfsuite.core.history_log import Log, Stamp
-from perfsuite.core.records import Record, Round
-from perfsuite.core.runs import Run
-from perfsuite.core.verdicts import Judgement
+from perfsuite.history.changes import History, Trend, history_of
+from perfsuite.history.log import Log, RunId
+from perfsuite.model.records import Record, Round
+from perfsuite.model.runs import Run
+from perfsuite.model.verdicts import Case, Judgement
 
 Cases = dict[str, Record]
 Plant = Callable[[int], float]
 
 FIRST_NIGHT = datetime(2026, 1, 1, 3, tzinfo=UTC)
 ROUNDS = 5  # the fewest that a run takes
-LEAST_CARD_SPREAD = 0.005
-FEWEST_RUNS = 6  # to hold a step, in their own order
+MIN_CARD_SPREAD = 0.005
+MIN_RUNS = 6  # to hold a step, in their own order
 RECORDED_CARDS = "One of the recorded cards"
 RUNNERS: dict[str, Callable[[int, random.Random], int]] = {
     "One card": lambda night, draw: 0,
@@ -43,7 +42,7 @@ RUNNERS: dict[str, Callable[[int, random.Random], int]] = {
 
 
 class Noise:
-    """The runs of a model's most recorded card, and how far each case's cards differ."""
+    """The runs of a model's most recorded GPU, and how far each case's GPUs differ."""
 
     def __init__(self, model: str, every: int = 1) -> None:
         cards = [
@@ -97,14 +96,14 @@ def _run(night: int, records: Sequence[Record]) -> Run:
 def _history(runs: Iterable[Run]) -> History:
     log = Log()
     for run in runs:
-        log.add(Stamp(datetime.fromisoformat(run.started), "", None, False), run)
+        log.add(RunId(datetime.fromisoformat(run.started), "", None, False), run)
     return history_of(log)
 
 
 def _card_spread(name: str, cards: Sequence[Sequence[Cases]]) -> float:
     logs = [[math.log(run[name].time_us) for run in runs] for runs in cards]
     means = list(map(fmean, logs))
-    return max(stdev(means) if len(means) > 1 else 0, LEAST_CARD_SPREAD)
+    return max(stdev(means) if len(means) > 1 else 0, MIN_CARD_SPREAD)
 
 
 def step(at: int, size: float = 0.03) -> Plant:
@@ -119,7 +118,7 @@ def unchanged(night: int) -> float:
     return 1
 
 
-def night_of(stamp: Stamp) -> int:
+def night_of(stamp: RunId) -> int:
     return (stamp.started - FIRST_NIGHT).days
 
 
@@ -141,7 +140,7 @@ def main(histories: int) -> None:
     for model in sorted(path.name for path in FOLDER.iterdir()):
         noise = Noise(model)
         print(f"\n{model}: {len(noise.names)} cases; runs by card: {list(map(len, noise.cards))}")
-        if len(noise.runs) >= FEWEST_RUNS:
+        if len(noise.runs) >= MIN_RUNS:
             middle = len(noise.runs) // 2
             flagged = sum(bool(trend.changes) for trend in noise.as_recorded(unchanged).trends)
             caught = sum(has_step(one, middle) for one in noise.as_recorded(step(middle)).trends)

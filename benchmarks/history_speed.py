@@ -3,7 +3,7 @@
     python -m benchmarks.history_speed [FOLDER]
 
 The cases are copies of the timed ones in examples/runs/h100.json, with every sample and kernel.
-Each night's times are jittered, on one of four cards. One case in 10 has a step, and one in 10 a
+Each night's times are jittered, on one of four GPUs. One case in 10 has a step, and one in 10 a
 creep. Give a folder to keep the runs.
 """
 
@@ -21,7 +21,7 @@ from msgspec.structs import replace
 
 from benchmarks.compare_speed import EXAMPLE, replicated
 from benchmarks.history_detection import FIRST_NIGHT, creep, step, unchanged
-from perfsuite.core.runs import ExitStatus
+from perfsuite.model.runs import ExitStatus
 from perfsuite.report.formats import FORMATS
 from perfsuite.store.runs import read_run, write_run
 

@@ -11,13 +11,13 @@ import time
 from msgspec.structs import replace
 
 from benchmarks import recorded_rounds
-from perfsuite.core import statistics
-from perfsuite.timing import rounds
+from perfsuite.model import statistics
+from perfsuite.timing import measuring
 
 PRECISE = 0.002  # the standard error at which further rounds would tell a replay little
 STARTED = time.strftime("%Y%m%d%H%M%S", time.gmtime())
 
-_measure = rounds.measure
+_measure = measuring.measure
 
 
 def measure(request, needs_more, *batch):
@@ -34,4 +34,4 @@ def measure(request, needs_more, *batch):
     return replace(record, rounds=judged or record.rounds), device
 
 
-rounds.measure = measure
+measuring.measure = measure

@@ -1,4 +1,4 @@
-"""Made-up kernels, with and without cliffs, and a simulated card that times them.
+"""Made-up kernels, with and without cliffs, and a simulated GPU that times them.
 
 A shape's time is a formula. Its noise is real: each shape borrows the rounds of one recorded case,
 and each visit those of one recorded run, as shares of that case's time over all its runs.
@@ -15,13 +15,13 @@ from typing import Any, NamedTuple
 from hypothesis import strategies as st
 
 from benchmarks.recorded_rounds import FOLDER, METHOD, load
-from perfsuite.core.cliff_search import CliffSearch
-from perfsuite.core.cliffs import Look, Timing, drop
-from perfsuite.core.records import Record, Round
-from perfsuite.core.shape_space import Decode
-from perfsuite.core.shapes import Shape
-from perfsuite.core.work import Work
-from perfsuite.plugin.strategies import decoder
+from perfsuite.cliffs.cliff import Observation, Timing, drop
+from perfsuite.cliffs.search import CliffSearch
+from perfsuite.cliffs.shape_space import Decode
+from perfsuite.cliffs.shapes import Shape
+from perfsuite.hardware.work import Work
+from perfsuite.model.records import Record, Round
+from perfsuite.plugin.cliffs.strategies import decoder
 
 # With these a look of one round takes 0.1 s, and five rounds take 0.3 s, as a case on an H100 does.
 BUILD_S, ROUND_S = 0.05, 0.05
@@ -43,9 +43,9 @@ class Landscape(NamedTuple):
         return Work(flops=2 * m * n * k, bytes=2 * (m * k + k * n + m * n))
 
     def true_drop(self, fast: Any, slow: Any) -> float:
-        def look(shape: Any) -> Look:
+        def look(shape: Any) -> Observation:
             work = self.work(shape)
-            return Look(self.time_us(shape), work=(work.flops, work.bytes))
+            return Observation(self.time_us(shape), work=(work.flops, work.bytes))
 
         return drop(look(fast), look(slow))
 

@@ -1,4 +1,4 @@
-"""Sets the suite's least roofline shares, for the card of a run, 10% under what it measured.
+"""Sets the suite's least roofline shares, for the GPU of a run, 10% under what it measured.
 
     python -m benchmarks.least_shares RUN
 
@@ -9,7 +9,7 @@ import json
 import sys
 from pathlib import Path
 
-from perfsuite.core.records import Record
+from perfsuite.model.records import Record
 from perfsuite.store.runs import read_run
 
 SHARES = Path(__file__).parents[1] / "tests/suite/least_shares.json"

@@ -12,7 +12,8 @@ import sys
 from datetime import UTC, datetime
 from pathlib import Path
 
-from perfsuite.core.runs import Run, exit_status
+from perfsuite.model.runs import Run, exit_status
+from perfsuite.report.reasons import sentence
 from perfsuite.store.runs import read_run
 
 SHORT_US = 1000
@@ -44,7 +45,7 @@ def show(run_file: Path) -> Run | None:
     unknown = sum(case.judgement.unknown_card for case in run.cases)
     summary = f"exit {exit_status(run):d}, {len(run.cases)} cases, {unknown} on a new card"
     odd = [case for case in run.cases if case.judgement.verdict != "same"]
-    reasons = [f"{case.record.id} {case.judgement.reason}" for case in odd]
+    reasons = [f"{case.record.id} {sentence(case.judgement)}" for case in odd]
     print(f"{run_file.name}: {summary}", *reasons, sep="\n  ", flush=True)
     return run
 

@@ -34,7 +34,7 @@ KERNELS = {
 def call_for(kernel: str) -> tuple[Callable[..., object], tuple[object, ...]]:
     import torch
 
-    from perfsuite.kernels.gemm import matmul
+    from perfsuite.kernels.gemm.gemm import matmul
     from perfsuite.timing.instruments import spin
 
     if "GEMM" in kernel:
@@ -104,7 +104,7 @@ def one_process(folder: Path) -> None:
         if done.returncode:
             sys.exit(done.stdout + done.stderr)
 
-    run("pytest", "-q", f"--perf-baselines={folder}/none", __file__)
+    run("pytest", "-q", "--perf-no-baselines", __file__)
     run("benchmarks.peers", "nvbench", f"{folder}/nvbench.json")
     for one in json.loads((folder / "nvbench.json").read_bytes())["benchmarks"]:
         summaries = {part["tag"]: part["data"] for part in one["states"][0]["summaries"]}

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 
+from perfsuite.report.causes import cause_text
 from perfsuite.store.runs import read_run
 
 # Each fault, and the words that must be among its causes. A bank conflict leaves no trace but time.
@@ -32,7 +33,10 @@ def test_fault(perf, monkeypatch, fault):
     import torch
     from torch.nn.attention import SDPBackend
 
-    from perfsuite.kernels import attention, elementwise, gemm, probes
+    from perfsuite.kernels import elementwise
+    from perfsuite.kernels.attention import attention
+    from perfsuite.kernels.gemm import gemm
+    from perfsuite.kernels.probes import probes
 
     planted = os.environ["PLANTED"] == "yes"
     side = 16384 if fault == "lost swizzle" else 4096
@@ -80,7 +84,8 @@ def main() -> None:
     missed = []
     for (fault, cause), case in zip(FAULTS.items(), cases, strict=True):
         judged = case.judgement
-        causes = "; ".join(judged.causes[:3])
+        changes = [one for one in judged.causes if one.kind != "kernel_time"]
+        causes = "; ".join(map(cause_text, changes[:3]))
         print(f"| {fault} | `{judged.verdict}` | {(judged.ratio or 1) - 1:+.0%} | {causes} |")
         if judged.verdict != "slower" or cause not in causes:
             missed.append(fault)

@@ -12,8 +12,9 @@ from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
-from perfsuite.core.records import Record
-from perfsuite.core.sides import is_invalid
+from perfsuite.compare.sides import is_invalid
+from perfsuite.model.records import Record
+from perfsuite.report.reasons import sentence
 from perfsuite.store.runs import read_run
 
 PEERS = ("cublas", "cudnn", "flash", "compiled")
@@ -54,7 +55,7 @@ def main(run_file: str) -> None:
         each = ", ".join(f"{shape}: {ratio:.2f}" for shape, ratio in by_shape.items())
         print(f"| {' | '.join(key)} | {mean:.3f}× | {least:.2f}× | {each} |")
     for case in filter(is_invalid, cases):
-        print(f"Left out: {case.record.id} {case.judgement.reason}", file=sys.stderr)
+        print(f"Left out: {case.record.id} {sentence(case.judgement)}", file=sys.stderr)
 
 
 if __name__ == "__main__":

@@ -1,12 +1,25 @@
-"""The rounds of real runs of unchanged code, and nothing else of them: a line for each case."""
+"""What the replay needs of real runs of unchanged code: a file for each run, a line for each case.
 
+python -m benchmarks.recorded_rounds RUN...
+
+adds run files from --perf-json. No file that is there is changed.
+"""
+
+import sys
+from itertools import cycle
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
-from perfsuite.core.records import CardState, Method, Record, Round
+from perfsuite.hardware.roofline import Bound
+from perfsuite.model.records import GpuState, Method, Record, Round, TimerName
+from perfsuite.store.runs import read_run
 
-FOLDER = Path(__file__).parents[1] / "tests/harness/rounds"
+_DATA = Path(__file__).parents[1] / "tests/data"
+FOLDER = _DATA / "rounds"  # runs of a third of the suite, with extra rounds and no rooflines
+SUITE_FOLDER = _DATA / "suite_rounds"  # runs of all of it
 METHOD = Method("device", "cold", sustained=False, move=True)
 
 
@@ -15,37 +28,86 @@ class Line(msgspec.Struct, array_like=True):
 
     case: str
     times_us: list[float]
-    clocks_mhz: list[float | None]
+    clocks_mhz: list[float | None]  # one a round, or one for all
     controls_us: dict[str, float]
+    roofline: tuple[float, str] | None = None
+    min_share: float | None = None
+    tolerance: float | None = None
+    link_shares: dict[str, float] = {}
+    timer: TimerName = "device"
+    cpu: str = ""  # its model, for the host timer
 
 
-def keep(record: Record, run: str) -> None:
-    if record.method != METHOD or not record.rounds or record.disturbance:
+class RecordedRun(NamedTuple):
+    gpu: str
+    started: str
+    cases: dict[str, Record]
+
+
+def path_of(record: Record, started: str) -> Path:
+    return SUITE_FOLDER / record.device.partition("+")[0] / record.card / f"{started}.jsonl"
+
+
+def keep(record: Record, started: str) -> None:
+    if record.card == "cpu" or not record.rounds or record.disturbance or record.fallback:
         return
-    clocks = [one.state.clock_mhz for one in record.rounds]
-    path = FOLDER / record.device / record.card / f"{run}.jsonl"
+    line = Line(
+        record.id,
+        record.times_us,
+        [record.clock_mhz],
+        record.controls_us,
+        record.roofline and (float(f"{record.roofline.time_us:.6g}"), record.roofline.term),
+        record.min_share,
+        record.tolerance,
+        record.link_shares,
+        record.method.timer,
+        record.device.partition("+")[2],
+    )
+    path = path_of(record, started)
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("ab") as lines:
-        line = Line(record.id, record.times_us, clocks, record.controls_us)
         lines.write(msgspec.json.encode(line) + b"\n")
 
 
 def load(path: Path) -> dict[str, Record]:
+    model, gpu = path.parts[-3:-1]
+
     def record(line: Line) -> Record:
-        states = (CardState(clock, controls_us=line.controls_us) for clock in line.clocks_mhz)
+        states = cycle(GpuState(clock, controls_us=line.controls_us) for clock in line.clocks_mhz)
         return Record(
             module=line.case,
             test="",
             name=None,
-            device=path.parent.parent.name,
-            card=path.parent.name,
-            method=METHOD,
+            device=f"{model}+{line.cpu}" if line.cpu else model,
+            card=gpu,
+            method=replace(METHOD, timer=line.timer),
             inputs="",
-            rounds=tuple(
-                Round(time_us, state=state)
-                for time_us, state in zip(line.times_us, states, strict=True)
-            ),
+            rounds=tuple(Round(time_us, state=next(states)) for time_us in line.times_us),
+            roofline=line.roofline and Bound(*line.roofline),
+            min_share=line.min_share,
+            tolerance=line.tolerance,
+            link_shares=line.link_shares,
         )
 
     lines = msgspec.json.Decoder(Line).decode_lines(path.read_bytes())
     return {line.case: record(line) for line in lines}
+
+
+def runs_in(folder: Path) -> list[RecordedRun]:
+    """Return the runs on one model of GPU, oldest first."""
+    paths = sorted(folder.glob("*/*.jsonl"), key=lambda path: path.stem)
+    return [RecordedRun(path.parent.name, path.stem, load(path)) for path in paths]
+
+
+def add(run_file: Path) -> None:
+    run = read_run(run_file)
+    started = f"{run.started_at:%Y%m%d%H%M%S}"
+    if any(path_of(record, started).exists() for record in run.timings):
+        sys.exit(f"{run_file} has been added before.")
+    for record in run.timings:
+        keep(record, started)
+
+
+if __name__ == "__main__":
+    for name in sys.argv[1:] or sys.exit(__doc__):
+        add(Path(name))

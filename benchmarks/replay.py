@@ -1,107 +1,194 @@
-"""False alarms and caught slowdowns, by replaying recorded rounds through the gate.
+"""False alarms and caught slowdowns, by replaying recorded runs through the judge.
 
-python -m benchmarks.replay
+python -m benchmarks.replay [--tuning]
 
-One run stands as the baseline and another as the check, so whatever differs between two processes
-or cards is kept. Rounds are drawn with replacement, for as long as the gate asks for more. A
-slowdown is planted by scaling them. The runs that the rule was tuned on are left out.
+Some runs stand as the baseline and another as the check, so whatever differs between processes or
+GPUs is kept. The check's rounds are drawn with replacement for as long as the judge asks for more,
+and a slowdown is planted by scaling them. A run fails as under --perf-strict.
+
+The judge's constants were chosen on the H100 runs that started before HELD_OUT_FROM, which
+--tuning replays. Otherwise every check is a later run, or one on an H200. The constants for a
+new GPU were adjusted once on those too, as docs/results.md says.
 """
 
 import functools
 import itertools
 import random
+import sys
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from pathlib import Path
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from benchmarks.recorded_rounds import FOLDER, load
-from perfsuite.core import gate
-from perfsuite.core.baselines import Baseline, baseline_from
-from perfsuite.core.records import Record
-from perfsuite.core.verdicts import MOST_ROUNDS, ROUNDS_A_LOOK
+from benchmarks.recorded_rounds import FOLDER, SUITE_FOLDER, RecordedRun, runs_in
+from perfsuite.judge import sampling
+from perfsuite.judge.timing import judge, tolerance_of
+from perfsuite.model.records import Record
+from perfsuite.model.verdicts import Judgement
 
-Cases = dict[str, Record]
-
-TUNED_UNTIL = "20261225111200"  # the rule's constants were chosen on the runs before this time
-REPLAYS = 1200
-SHORTEST_US = 20
-# Each slowdown, and the tolerance that it is looked for with.
-PLANTED = [(0.01, 0.005), (0.02, 0.01), (0.03, 0.02), (0.05, 0.02)]
-RECORDING = gate.Policy(update=frozenset({"new"}))
+HELD_OUT_FROM = "20261229090000"
+H100, H200 = "h100-80gb-hbm3", "h200"
+REPLAYS, PLANTED = 900, 3000  # whole runs; single cases
+SHORTEST_US = 20  # of the cases in which a slowdown is planted
 
 
-def pairs(device: Path, *, same_card: bool) -> list[tuple[Cases, Cases]]:
-    """Pair each held-out run with baselines. On its own card, those are held out too."""
-    runs = {path: load(path) for path in sorted(device.glob("*/*.jsonl"))}
-    held_out = [path for path in runs if path.stem >= TUNED_UNTIL]
-    return [
-        (runs[old], runs[new])
-        for old, new in itertools.product(held_out if same_card else runs, held_out)
-        if old != new and (old.parent == new.parent) == same_card
+class Pair(NamedTuple):
+    baseline: Sequence[RecordedRun]  # one for each GPU
+    check: RecordedRun
+
+
+class Scenario(NamedTuple):
+    name: str
+    pairs: Sequence[Pair]
+    slowdowns: tuple[float, ...]
+
+
+class Tally(NamedTuple):
+    share: float
+    cases: Counter[str]  # how often each failed
+
+
+class Planted(NamedTuple):
+    record: Record
+    caught: bool
+
+
+def scenarios(*, tuning: bool = False) -> dict[str, Scenario]:
+    suite = runs_in(SUITE_FOLDER / H100)
+    checks = [run for run in suite if (run.started < HELD_OUT_FROM) == tuning]
+    known = checks if tuning else suite
+    recorded = {gpu: _recording(gpu, known) for gpu in dict.fromkeys(run.gpu for run in known)}
+    by_gpu = {gpu: [run for run in checks if run.gpu == gpu] for gpu in recorded}
+
+    def on_others(count: int) -> list[Pair]:
+        """Give each GPU as many checks as any other, however many runs it has."""
+        most = max(map(len, by_gpu.values()))
+        return [
+            Pair(baseline, check)
+            for gpu, runs in by_gpu.items()
+            for check in itertools.islice(itertools.cycle(runs), most)
+            for baseline in itertools.combinations(
+                (run for run in recorded.values() if run.gpu != gpu), count
+            )
+        ]
+
+    updated = [
+        Pair([recorded[run.gpu]], run)
+        for run in checks
+        if run is not recorded[run.gpu] and _is_update(recorded[run.gpu])
     ]
+    part = runs_in(FOLDER / (H100 if tuning else H200))
+    model = "H100" if tuning else "H200"
+    return {
+        "same": Scenario("The same H100", updated, (0.03, 0.05)),
+        "accepted": Scenario(
+            "The same H100, any run as the baseline", _permuted(checks, same=True), (0.03, 0.05)
+        ),
+        "one": Scenario("A new H100, one recorded", on_others(1), (0.05, 0.06, 0.1)),
+        "three": Scenario("A new H100, three recorded", on_others(3), (0.05, 0.06, 0.1)),
+        "part same": Scenario(
+            f"The same {model}, no `work=`", _permuted(part, same=True), (0.03, 0.05)
+        ),
+        "part one": Scenario(
+            f"A new {model}, one recorded, no `work=`",
+            _permuted(part, same=False),
+            (0.05, 0.06, 0.1),
+        ),
+    }
 
 
-def measure(
-    source: Record, scale: float, old: Baseline | None, policy: gate.Policy, draw: random.Random
-) -> Record:
-    record = replace(source, rounds=())
-    while len(record.rounds) < MOST_ROUNDS:
-        drawn = draw.choices(source.rounds, k=ROUNDS_A_LOOK)
+def _is_update(run: RecordedRun) -> bool:
+    """An update takes more rounds of every case than an ordinary run does."""
+    return all(len(one.rounds) >= sampling.ROUNDS_TO_CONFIRM for one in run.cases.values())
+
+
+def _recording(gpu: str, runs: Sequence[RecordedRun]) -> RecordedRun:
+    return max((run for run in runs if run.gpu == gpu), key=_is_update)
+
+
+def _permuted(runs: Sequence[RecordedRun], *, same: bool) -> list[Pair]:
+    pairs = itertools.permutations(runs, 2)
+    return [Pair([old], new) for old, new in pairs if (old.gpu == new.gpu) == same]
+
+
+def measure(old: Sequence[Record], source: Record, scale: float, draw: random.Random) -> Judgement:
+    record, tolerance = replace(source, rounds=()), tolerance_of(source, None)
+    while True:
+        drawn = draw.choices(source.rounds, k=sampling.ROUNDS_PER_BATCH)
         scaled = (replace(one, time_us=one.time_us * scale) for one in drawn)
         record = replace(record, rounds=(*record.rounds, *scaled))
-        if not gate.needs_more_rounds(record, old, policy):
-            break
-    return record
+        judgement = judge(old, [record])
+        if len(record.rounds) >= sampling.MAX_ROUNDS or not sampling.needs_more_rounds(
+            record, judgement, tolerance, recording=False
+        ):
+            return judgement
 
 
-def replays(
-    chosen: Sequence[tuple[Cases, Cases]],
-    count: int,
-    slowdown: float = 0,
-    tolerance: float | None = 0.02,
-    recording: gate.Policy = RECORDING,
-) -> Iterator[list[gate.Case]]:
-    """Yield whole strict runs, against baselines whose rounds were taken under `recording`."""
-    draw, policy = random.Random(0), gate.Policy(tolerance, strict=True)
-    for old, new in itertools.islice(itertools.cycle(chosen), count):
-        cases = []
-        for name in sorted(old.keys() & new.keys()):
-            baseline = baseline_from(measure(old[name], 1, None, recording, draw))
-            record = measure(new[name], 1 + slowdown, baseline, policy, draw)
-            cases.append(gate.decide(record, baseline, policy))
-        yield cases
+def _cases(pair: Pair) -> Iterator[tuple[list[Record], Record]]:
+    for name, source in pair.check.cases.items():
+        old = [run.cases[name] for run in pair.baseline if name in run.cases]
+        # The gate never compares the times of two models of CPU.
+        if old := [one for one in old if one.device == source.device]:
+            yield old, source
 
 
-def failing_share(runs: Iterator[list[gate.Case]]) -> float:
-    failed = [any(case.outcome == "failed" for case in run) for run in runs]
-    return sum(failed) / len(failed)
+def _passes(judgement: Judgement) -> bool:
+    return judgement.verdict in ("same", "faster")
 
 
-def caught_share(runs: Iterator[list[gate.Case]]) -> float:
-    cases = [case for run in runs for case in run if case.record.time_us > SHORTEST_US]
-    return sum(case.judgement.verdict == "slower" for case in cases) / len(cases)
+def _may_fail(old: Sequence[Record], source: Record) -> bool:
+    """A quiet case that passes with every round at its slowest passes with any draw."""
+    slowest = max(source.rounds, key=lambda one: one.time_us)
+    quiet = slowest.time_us < min(source.times_us) * (1 + tolerance_of(source, None))
+    return not (quiet and _passes(judge(old, [replace(source, rounds=(slowest,) * 2)])))
 
 
-def report(device: Path) -> None:
-    same, other = (pairs(device, same_card=same_card) for same_card in (True, False))
-    print(f"\n{device.name}: {len(same)} pairs of runs on one card, {len(other)} across cards")
-    print(f"Strict runs that fail on another card: {failing_share(replays(other, REPLAYS)):.1%}")
-    accepted = failing_share(replays(same, REPLAYS, recording=gate.Policy()))
-    print(f"On the same card, with an ordinary run accepted as the baseline: {accepted:.1%}\n")
-    print("| Slowdown | Tolerance | Cases caught | Unchanged runs that fail |\n|---|---|---|---|")
+def _takes_a_slowdown(record: Record) -> bool:
+    default = record.method.timer == "device" and not record.tolerance
+    return default and record.time_us > SHORTEST_US
 
-    @functools.cache
-    def failing(tolerance: float) -> float:
-        # A tight tolerance takes every round, and fails too often to need many replays.
-        count = REPLAYS if tolerance >= 0.02 else REPLAYS // 10
-        return failing_share(replays(same, count, 0, tolerance))
 
-    for slowdown, tolerance in PLANTED:
-        caught = caught_share(replays(same, REPLAYS // 20, slowdown, tolerance))
-        print(f"| {slowdown:.0%} | {tolerance:.1%} | {caught:.1%} | {failing(tolerance):.1%} |")
+def false_alarms(pairs: Sequence[Pair], count: int = REPLAYS) -> Tally:
+    """Replay unchanged runs. `count` is rounded up, so that all pairs count alike."""
+    draw, doubtful, failed = random.Random(0), {}, []
+    for pair in list(pairs) * -(-count // len(pairs)):
+        key = tuple(map(id, (*pair.baseline, pair.check)))
+        if key not in doubtful:
+            doubtful[key] = [case for case in _cases(pair) if _may_fail(*case)]
+        failed.append(
+            [new.id for old, new in doubtful[key] if not _passes(measure(old, new, 1, draw))]
+        )
+    return Tally(sum(map(bool, failed)) / len(failed), Counter(itertools.chain(*failed)))
+
+
+def planted(pairs: Sequence[Pair], slowdown: float, count: int = PLANTED) -> list[Planted]:
+    """Plant a slowdown in `count` cases, each of a pair drawn at random."""
+    draw, found = random.Random(0), []
+    while len(found) < count:
+        baseline, check = draw.choice(pairs)
+        name = draw.choice(list(check.cases))
+        for old, source in _cases(Pair(baseline, check._replace(cases={name: check.cases[name]}))):
+            if _takes_a_slowdown(source):
+                judgement = measure(old, replace(source, min_share=None), 1 + slowdown, draw)
+                found.append(Planted(source, judgement.verdict == "slower"))
+    return found
+
+
+def caught(found: Sequence[Planted]) -> float:
+    return sum(one.caught for one in found) / len(found)
+
+
+def main(*, tuning: bool) -> None:
+    say = functools.partial(print, flush=True)
+    for name, pairs, slowdowns in scenarios(tuning=tuning).values():
+        failing = false_alarms(pairs)
+        say(f"{name}: {failing.share:.1%} of unchanged runs fail")
+        for case, count in failing.cases.most_common(5):
+            say(f"  {count} {case}")
+        for slowdown in slowdowns:
+            say(f"  {caught(planted(pairs, slowdown)):.1%} of {slowdown:.0%} slowdowns are caught")
 
 
 if __name__ == "__main__":
-    for folder in sorted(FOLDER.iterdir()):
-        report(folder)
+    main(tuning="--tuning" in sys.argv)

@@ -18,21 +18,20 @@ from torch.nn.attention import SDPBackend
 
 from benchmarks import rms_norm_candidates
 from perfsuite import Work
-from perfsuite.kernels import (
+from perfsuite.kernels import elementwise, shapes
+from perfsuite.kernels.attention import (
     attention,
     attention_backward,
     attention_fp8,
-    elementwise,
-    gemm,
-    shapes,
     tuned_attention,
 )
-from perfsuite.kernels.alignment import realigned
-from perfsuite.kernels.attention import Blocking
-from perfsuite.kernels.attention_backward import Walk
-from perfsuite.kernels.gemm import Tiling
-from perfsuite.kernels.hopper_attention import specialised_attention
-from perfsuite.kernels.hopper_attention_backward import specialised_backward
+from perfsuite.kernels.attention.attention import Blocking
+from perfsuite.kernels.attention.attention_backward import Walk
+from perfsuite.kernels.attention.hopper_attention import specialised_attention
+from perfsuite.kernels.attention.hopper_attention_backward import specialised_backward
+from perfsuite.kernels.gemm import gemm
+from perfsuite.kernels.gemm.alignment import realigned
+from perfsuite.kernels.gemm.gemm import Tiling
 
 CUDNN = partial(attention.torch_attention, backend=SDPBackend.CUDNN_ATTENTION)
 FLASH = partial(attention.torch_attention, backend=SDPBackend.FLASH_ATTENTION)
