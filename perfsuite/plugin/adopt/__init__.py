@@ -1,0 +1,1 @@
+"""Measures and judges a project's existing benchmarks as they stand."""
