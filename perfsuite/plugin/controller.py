@@ -16,6 +16,7 @@ from perfsuite.model.verdicts import Case
 from perfsuite.plugin.baseline_lookup import BaselineLookup
 from perfsuite.plugin.bridge import BenchmarkBridge
 from perfsuite.plugin.options import Settings, only_looks
+from perfsuite.plugin.progress import Progress
 from perfsuite.plugin.results import Results
 from perfsuite.plugin.skipped_cases import skipped_cases
 from perfsuite.plugin.xdist.xdist_private import is_distributed
@@ -60,6 +61,8 @@ class Controller:
             or settings.policy.update
         )
         self.run: Run | None = None
+        progress = Progress(config, every_test=self._asked_for)
+        config.pluginmanager.register(progress, Progress.NAME)
 
     def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
         # pytest raises subclasses of its own to stop after a failure or a collection error.
