@@ -79,9 +79,7 @@ def lend_ignored_files(root: Path, target: Path) -> set[Path]:
     sources, lent = set(working_files(root)), set()  # afresh, or a new file would seem ignored
     for name in _ignored(root, Path(), sources, {up for file in sources for up in file.parents}):
         source, copy = root / name, target / name
-        # A commit may have a file or a link where the working tree has a folder.
-        blocked = any((target / up).is_symlink() or (target / up).is_file() for up in name.parents)
-        if blocked or os.path.lexists(copy) or target.is_relative_to(source):
+        if _is_blocked(target, name) or os.path.lexists(copy) or target.is_relative_to(source):
             continue
         with suppress(OSError):  # a test that needs it will say so
             if source.is_symlink() or (
@@ -93,6 +91,23 @@ def lend_ignored_files(root: Path, target: Path) -> set[Path]:
                 copy.symlink_to(source)
             lent.add(name)
     return lent
+
+
+def put_file(source: Path, target: Path, name: Path) -> bool:
+    """Make a copy's file like `source`, which may be absent. Tell whether that was possible."""
+    copy = target / name
+    if _is_blocked(target, name) or copy.is_dir():
+        return False
+    copy.unlink(missing_ok=True)  # a link could lead to the user's own file
+    if source.is_file():
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(source, copy)
+    return True
+
+
+def _is_blocked(target: Path, name: Path) -> bool:
+    """A commit may have a file or a link where the working tree has a folder."""
+    return any((target / up).is_symlink() or (target / up).is_file() for up in name.parents)
 
 
 def _ignored(root: Path, folder: Path, sources: set[Path], homes: set[Path]) -> Iterator[Path]:

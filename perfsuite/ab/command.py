@@ -9,16 +9,19 @@ from pathlib import Path
 
 from perfsuite.ab import git, provenance
 from perfsuite.ab.arguments import named_tests
+from perfsuite.ab.first_tests import FirstTests
 from perfsuite.ab.interleave import interleave
 from perfsuite.ab.variant import Variant
 from perfsuite.ab.workspace import find_interpreter, open_workspace
 from perfsuite.compare.comparison import Comparison
+from perfsuite.compare.sides import Side
 from perfsuite.errors import InputError
 from perfsuite.judge.gate import Policy
 from perfsuite.store.runs import write_run
 from perfsuite.units import first_few
 
 _KEPT = ("old", "new")
+_EMPTY = "No selected test has a case that runs on this machine, so this says nothing of speed."
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,7 @@ class AbCommand:
     build: str | None
     arguments: Sequence[str]
     keep: Path | None
+    allow_empty: bool = False
 
     def play(self, policy: Policy, say: Callable[[str], None]) -> Comparison:
         root = self._root()
@@ -52,11 +56,16 @@ class AbCommand:
                     say("No test here uses perfsuite, so its own suite is compared.")
                     workspace.shipped_suite, old.runs, new.runs = True, [], []
                     found = interleave(old, new, policy)
+                notes = tuple(self._notes(found, old, new))  # while the base has only its own files
+                if commit and found.cases and not found.compared and _finished(found.new):
+                    found = FirstTests(old, new, found).compare(policy)
             finally:
                 self._keep_runs(old, new)
+            if self.allow_empty and _has_no_case(found):
+                return dataclasses.replace(found, notes=(_EMPTY, *notes), may_compare_nothing=True)
             if _ran_nothing(found) and not new.seen.left_out and not found.new.interrupted:
                 raise InputError("On neither side did the selected tests hold a perfsuite case.")
-            return dataclasses.replace(found, notes=tuple(self._notes(found, old, new)))
+            return dataclasses.replace(found, notes=(*found.notes, *notes))
 
     def _root(self) -> Path | None:
         try:
@@ -89,3 +98,15 @@ class AbCommand:
 
 def _ran_nothing(found: Comparison) -> bool:
     return not any(side.cases or side.problems or side.errors for side in (found.old, found.new))
+
+
+def _has_no_case(found: Comparison) -> bool:
+    """Tell whether each side's tests were skipped or absent, as opposed to broken."""
+    return all(
+        _finished(side) and not side.cases and all(p.outcome == "skipped" for p in side.problems)
+        for side in (found.old, found.new)
+    )
+
+
+def _finished(side: Side) -> bool:
+    return not (side.errors or side.interrupted)

@@ -27,10 +27,12 @@ def interleave(
     policy: Policy,
     tests: Collection[str] | None = None,
     pairs_to_confirm: int = PAIRS_TO_CONFIRM,
+    *,
+    first_pair_done: bool = False,
 ) -> Comparison:
     """Add pairs of processes: one of `tests`, or of all, and then more of the cases in doubt."""
-    for _ in range(MAX_PAIRS):
-        for side in (old, new):
+    for pair in range(MAX_PAIRS):
+        for side in () if first_pair_done and pair == 0 else (old, new):
             what = "" if tests is None else f", {counted(len(tests), 'test')}"
             side.workspace.say(f"Measuring {side.name} (process {len(side.runs) + 1}{what})")
             side.measure(tests)
@@ -44,8 +46,12 @@ def interleave(
         }
         if not tests or found.new.errors:
             break
-    doubts = (*provenance.doubts(old, new), *unpaired.doubts(found, old.name, policy))
-    return dataclasses.replace(found, names=(old.name, new.name), doubts=doubts)
+    names = (old.name, new.name)
+    return dataclasses.replace(found, names=names, doubts=doubts(found, old, new, policy))
+
+
+def doubts(found: Comparison, old: Variant, new: Variant, policy: Policy) -> tuple[str, ...]:
+    return (*provenance.doubts(old, new), *unpaired.doubts(found, old.name, policy))
 
 
 def judged(old: Sequence[Run], new: Sequence[Run], policy: Policy) -> Comparison:

@@ -34,6 +34,11 @@ from perfsuite.units import parse_tolerance
     type=click.Path(path_type=Path),
     help="Keep the run files, in DIR/old and DIR/new.",
 )
+@click.option(
+    "--allow-empty",
+    is_flag=True,
+    help="Pass, with a warning, if neither side has a case that runs on this machine.",
+)
 @tolerance_option
 @explain_option
 @click.option(
@@ -51,6 +56,7 @@ def ab(
     form: str,
     output: Path | None,
     keep: Path | None,
+    allow_empty: bool,
     tolerance: str | None,
     explaining: bool,
     strict: bool,
@@ -66,9 +72,8 @@ def ab(
     policy = Policy(None if tolerance is None else parse_tolerance(tolerance), strict)
     ab_options.check_writable(output)
     ab_options.check_writable(keep, as_folder=True)
-    match = AbCommand(
-        base, base_python, python, build, ab_options.with_tolerance(arguments, tolerance), keep
-    )
+    for_pytest = ab_options.with_tolerance(arguments, tolerance)
+    match = AbCommand(base, base_python, python, build, for_pytest, keep, allow_empty)
     found = match.play(policy, ab_options.say)
     show(render_comparison(found, form), output)
     if explaining:

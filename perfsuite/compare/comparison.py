@@ -39,6 +39,7 @@ class Comparison:
     names: tuple[str, str] | None = None  # of OLD and NEW, such as a ref
     notes: tuple[str, ...] = ()  # shown among the warnings
     doubts: tuple[str, ...] = ()  # the same, and they turn a pass into exit status 3
+    may_compare_nothing: bool = False  # OLD is known to have no case that could be compared
 
     @property
     def one_round(self) -> set[Key]:
@@ -53,13 +54,16 @@ class Comparison:
         new = self.new
         run = Run(tuple(self.cases.values()), new.problems, new.errors, interrupted=new.interrupted)
         status = exit_status(run)
+        if self.may_compare_nothing and status == ExitStatus.UNDECIDED and not new.interrupted:
+            status = ExitStatus.OK  # with no case in OLD, none is inconclusive
         if status == ExitStatus.BAD_INPUT:
             return status
         # An interrupted run lacks cases for that reason alone.
         if self.lost or (self.strict and self.only_old and not new.interrupted):
             return ExitStatus.FAILED
         in_doubt = self.doubts or self._missed_its_gpu
-        decided = status == ExitStatus.FAILED or (self.compared and not in_doubt)
+        judged = self.compared or self.may_compare_nothing
+        decided = status == ExitStatus.FAILED or (judged and not in_doubt)
         return status if decided else ExitStatus.UNDECIDED
 
     @property
