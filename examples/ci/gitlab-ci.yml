@@ -3,6 +3,7 @@
 # the environment perf-push so that no other job has it.
 variables:
   PERF_TESTS: tests
+  PERF_ADOPT: "" # any text, to also measure the existing benchmarks under PERF_TESTS
   PERF_BUILD: "" # builds native code for each side, such as: python setup.py build_ext --inplace
   PERF_PACKAGES: # what perf-upgrade tries, such as torch==2.13.0, with spaces between
     value: torch
@@ -47,7 +48,7 @@ perf-measure:
       - PERF_RUNNER: [gpu] # a tag for each model, such as [h100, a100]
   tags: [$PERF_RUNNER]
   script:
-    - .venv/bin/perfsuite run "$PERF_TESTS" --perf-json="tonight/$PERF_RUNNER.json"
+    - .venv/bin/perfsuite run ${PERF_ADOPT:+--perf-adopt} "$PERF_TESTS" --perf-json="tonight/$PERF_RUNNER.json"
   artifacts:
     paths: [tonight]
 
@@ -105,7 +106,7 @@ perf-pre-merge:
         git fetch -q origin "refs/heads/$CI_DEFAULT_BRANCH"
         base=$(git merge-base FETCH_HEAD HEAD)
       fi
-    - .venv/bin/perfsuite ab --base "$base" ${PERF_BUILD:+--build "$PERF_BUILD"} --format html -o reports/pre-merge.html "$PERF_TESTS"
+    - .venv/bin/perfsuite ab --base "$base" ${PERF_BUILD:+--build "$PERF_BUILD"} --format html -o reports/pre-merge.html ${PERF_ADOPT:+--perf-adopt} "$PERF_TESTS"
 
 perf-upgrade:
   extends: [.perf-gpu, .perf-manual]
@@ -121,7 +122,7 @@ perf-upgrade:
         echo "Those packages change nothing, so there is nothing to compare."
         exit 2
       fi
-    - .venv/bin/perfsuite ab --base-python .venv/bin/python --python .venv/new/bin/python ${PERF_BUILD:+--build "$PERF_BUILD"} --format html -o reports/upgrade.html "$PERF_TESTS"
+    - .venv/bin/perfsuite ab --base-python .venv/bin/python --python .venv/new/bin/python ${PERF_BUILD:+--build "$PERF_BUILD"} --format html -o reports/upgrade.html ${PERF_ADOPT:+--perf-adopt} "$PERF_TESTS"
 
 perf-baselines:
   extends: [.perf-push, .perf-manual]

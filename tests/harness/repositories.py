@@ -1,9 +1,12 @@
 """Throw-away git repositories, for `ab` and `bisect`."""
 
 import json
+import os
+import shutil
 import subprocess
 import textwrap
 
+import pytest
 from click.testing import CliRunner
 
 from perfsuite.cli import main
@@ -39,6 +42,13 @@ class Repository:
         self.git("add", "--all")
         self.git("commit", "--quiet", "--allow-empty", f"--message={subject}")
         return self.git("rev-parse", "HEAD")
+
+    def actionlint(self):
+        """Return what it finds in the workflows."""
+        if not shutil.which("actionlint") and os.environ.get("CI") != "true":
+            pytest.skip("actionlint is not installed")
+        done = subprocess.run(["actionlint"], cwd=self.root, capture_output=True, text=True)
+        return done.stdout + done.stderr
 
     def state(self):
         """Every file and folder, git's own included."""

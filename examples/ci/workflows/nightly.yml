@@ -11,9 +11,6 @@ permissions:
 
 concurrency: perf-nightly
 
-env:
-  TESTS: tests
-
 jobs:
   measure:
     # Runs of another branch would show in the history as changes.
@@ -28,23 +25,12 @@ jobs:
       - uses: actions/checkout@v6
         with:
           persist-credentials: false
-      - name: Install
-        run: |
-          python3 -m venv .venv
-          .venv/bin/pip install -q -r requirements-perf.txt -e .
-      - name: Require a GPU
-        run: .venv/bin/python -c 'import torch; torch.zeros(1, device="cuda")'
-      - name: Measure
-        env:
-          LABEL: ${{ matrix.runner }}
-        run: .venv/bin/perfsuite run "$TESTS" --perf-json="tonight/$LABEL.json"
-      - uses: actions/upload-artifact@v6
-        if: ${{ !cancelled() }}
+      - uses: ./.github/actions/perfsuite
         with:
-          name: run-${{ matrix.runner }}
-          path: tonight
-          if-no-files-found: error
-          overwrite: true
+          command: run
+          paths: tests
+          arguments: "" # --perf-adopt, to gate existing benchmarks
+          name: ${{ matrix.runner }}
 
   # The only job that can push. It installs nothing, and runs none of the project's code.
   keep:
@@ -57,7 +43,7 @@ jobs:
       - uses: actions/checkout@v6
       - uses: actions/download-artifact@v7
         with:
-          pattern: run-*
+          pattern: perfsuite-*
           merge-multiple: true
           path: ${{ runner.temp }}/tonight
       - name: Keep the runs

@@ -14,6 +14,7 @@ permissions:
 
 env:
   TESTS: tests
+  ADOPT: "" # any text, to also measure the existing benchmarks under TESTS
   BUILD: "" # builds native code for each side, such as: python setup.py build_ext --inplace
 
 jobs:
@@ -46,7 +47,7 @@ jobs:
           "$RUNNER_TEMP/old/bin/python" -c 'import torch; torch.zeros(1, device="cuda")'
       - name: Compare
         run: >-
-          "$RUNNER_TEMP/old/bin/perfsuite" ab ${BUILD:+--build "$BUILD"}
+          "$RUNNER_TEMP/old/bin/perfsuite" ab ${BUILD:+--build "$BUILD"} ${ADOPT:+--perf-adopt}
           --base-python "$RUNNER_TEMP/old/bin/python" --python "$RUNNER_TEMP/new/bin/python"
           --keep "$RUNNER_TEMP/runs" --format markdown "$TESTS" >> "$GITHUB_STEP_SUMMARY"
       - uses: actions/upload-artifact@v6
