@@ -1,4 +1,4 @@
-"""Fills pytest-benchmark's rows with our samples, so that its table and JSON show device times."""
+"""Fills pytest-benchmark's rows with our samples, so that its files hold device times."""
 
 from collections.abc import Generator, Iterable
 from typing import Any
@@ -10,6 +10,18 @@ from perfsuite.model.verdicts import Case
 from perfsuite.plugin.benchmark_private import new_row, session_of
 from perfsuite.plugin.options import Settings
 
+_NEED_THE_TABLE = ("compare", "compare_fail", "histogram")
+_SHAPE_THE_TABLE = tuple(
+    f"--benchmark-{name}" for name in ("columns", "sort", "group-by", "name", "time-unit")
+)
+_Groups = list[tuple[str | None, list[dict[str, Any]]]]
+
+
+def _asks_for_table(config: pytest.Config) -> bool:
+    # In addopts, the table's layout is meant for the project's other benchmarks.
+    shaped = any(str(word).startswith(_SHAPE_THE_TABLE) for word in config.invocation_params.args)
+    return shaped or any(config.getoption(f"benchmark_{name}") for name in _NEED_THE_TABLE)
+
 
 def _has_benchmark_option(config: pytest.Config) -> bool:
     arguments = (*config.invocation_params.args, *config.getini("addopts"))
@@ -19,8 +31,9 @@ def _has_benchmark_option(config: pytest.Config) -> bool:
 class BenchmarkBridge:
     def __init__(self, config: pytest.Config, settings: Settings) -> None:
         self._config = config
-        # `perfsuite run` has its own table, and adds the second only for those who ask for it.
+        # `perfsuite run` adds the rows only for those who ask for them.
         self._wanted = _has_benchmark_option(config) or not settings.run_command
+        self._added = False
 
     @pytest.hookimpl(wrapper=True)
     def pytest_collection_modifyitems(
@@ -40,9 +53,22 @@ class BenchmarkBridge:
             for names in lent:
                 names.remove("benchmark")
 
+    @pytest.hookimpl(wrapper=True, optionalhook=True)
+    def pytest_benchmark_group_stats(self) -> Generator[None, _Groups, _Groups]:
+        """Keep our cases out of its table, since they are in ours. It has saved them by now."""
+        groups = yield
+        if not self._added or _asks_for_table(self._config):
+            return groups
+        theirs = (
+            (name, [row for row in rows if "perfsuite" not in row["extra_info"]])
+            for name, rows in groups
+        )
+        return [(name, rows) for name, rows in theirs if rows]
+
     def add_rows(self, nodeid: str, cases: Iterable[Case]) -> None:
         session = session_of(self._config)
         if session is not None and self._wanted:
+            self._added = True
             session.benchmarks.extend(
                 _row(nodeid, case.record, case.judgement.verdict)
                 for case in cases

@@ -168,10 +168,10 @@ def test_an_interrupt_keeps_what_was_measured(simulated):
     assert simulated.verdicts == {"test_it": "new"}
 
 
-def test_the_benchmark_table_and_file_hold_our_times(recorded):
+def test_the_benchmark_file_holds_our_times(recorded):
     result = recorded.run("--benchmark-json=rows.json", "--benchmark-only")
     result.assert_outcomes(passed=1)
-    result.stdout.fnmatch_lines(["*benchmark: 1 tests*"])
+    result.stdout.no_fnmatch_line("*benchmark: 1 tests*")
     (row,) = json.loads((recorded.root / "rows.json").read_bytes())["benchmarks"]
     assert row["fullname"] == "test_it.py::test_it"
     assert row["stats"]["median"] == pytest.approx(0.002, rel=0.01)
