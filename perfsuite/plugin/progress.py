@@ -26,6 +26,8 @@ from perfsuite.report.progress import Status
 _LOG_EVERY_S = 60.0
 _POLL_S = 0.5
 _CACHED = dict[str, tuple[Annotated[float, msgspec.Meta(ge=0, le=1e9)], int]]
+# Workers that another plugin set up late have no shared folder.
+_NO_FILE = (OSError, KeyError)
 # With these a test can write to the terminal itself.
 _CAPTURE_FIXTURES = ("capsys", "capsysbinary", "capfd", "capfdbinary", "capteesys")
 
@@ -34,7 +36,7 @@ def announce(config: pytest.Config, case_id: str) -> None:
     """Say that a case of the running test starts. Call it in a worker or in the controller."""
     if workers.is_worker(config):
         test = os.environ.get("PYTEST_CURRENT_TEST", "").rpartition(" ")[0]  # less its phase
-        with suppress(OSError), _announcements(config).open("a", encoding="ascii") as file:
+        with suppress(*_NO_FILE), _announcements(config).open("a", encoding="ascii") as file:
             file.write(json.dumps([test, case_id]) + "\n")
     elif progress := config.pluginmanager.get_plugin(Progress.NAME):
         progress.start_case(case_id)
@@ -141,7 +143,7 @@ class Progress:
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_node_collection_finished(self, node: Any, ids: Sequence[str]) -> None:
         self._pause()  # xdist is about to count its workers, outside any hook
-        with self._lock, suppress(OSError):
+        with self._lock, suppress(*_NO_FILE):
             self._tests = ids
             self._read_bytes[_announcements(node)] = 0
 
@@ -149,7 +151,7 @@ class Progress:
     def pytest_testnodedown(self, node: Any, error: object) -> None:
         if error:  # xdist is about to say so, outside any hook
             self._pause()
-        with self._lock, suppress(OSError):
+        with self._lock, suppress(*_NO_FILE):
             self._read_announcements()
             self._read_bytes.pop(_announcements(node), None)
 
