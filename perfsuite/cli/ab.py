@@ -14,6 +14,7 @@ from perfsuite.cli.console import (
     output_option,
     show,
     tolerance_option,
+    verbose_option,
 )
 from perfsuite.errors import InputError
 from perfsuite.judge.gate import Policy
@@ -39,6 +40,7 @@ from perfsuite.units import parse_tolerance
     is_flag=True,
     help="Pass, with a warning, if neither side has a case that runs on this machine.",
 )
+@verbose_option
 @tolerance_option
 @explain_option
 @click.option(
@@ -57,6 +59,7 @@ def ab(
     output: Path | None,
     keep: Path | None,
     allow_empty: bool,
+    verbose: bool,
     tolerance: str | None,
     explaining: bool,
     strict: bool,
@@ -75,7 +78,7 @@ def ab(
     for_pytest = ab_options.with_tolerance(arguments, tolerance)
     match = AbCommand(base, base_python, python, build, for_pytest, keep, allow_empty)
     found = match.play(policy, ab_options.say)
-    show(render_comparison(found, form), output)
+    show(render_comparison(found, form, every_row=verbose or bool(output)), output)
     if explaining:
         explain(found.cases.values(), form, output)
     sys.exit(found.exit_status)

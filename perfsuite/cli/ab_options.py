@@ -31,6 +31,8 @@ class PassingCommand(click.Command):
         for word in words:
             if word == "--":
                 theirs += list(words)
+            elif re.fullmatch("-vv+", word) and "-v" in takes_value:
+                ours.append("-v")
             elif word.partition("=")[0] not in takes_value:
                 theirs.append(word)
             elif not takes_value.get(word):

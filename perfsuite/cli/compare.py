@@ -14,6 +14,7 @@ from perfsuite.cli.console import (
     plain_errors,
     show,
     tolerance_option,
+    verbose_option,
     without_garbage_collection,
 )
 from perfsuite.compare import comparison
@@ -29,6 +30,7 @@ from perfsuite.units import parse_tolerance
 @click.argument("new", type=click.Path(path_type=Path))
 @format_option
 @output_option
+@verbose_option
 @tolerance_option
 @explain_option
 @click.option(
@@ -43,6 +45,7 @@ def compare(
     new: Path,
     form: str,
     output: Path | None,
+    verbose: bool,
     tolerance: str | None,
     explaining: bool,
     strict: bool,
@@ -59,7 +62,7 @@ def compare(
         found = comparison.compare(
             read_side(old), read_side(new), policy, across_devices=across_devices
         )
-        show(render_comparison(found, form), output)
+        show(render_comparison(found, form, every_row=verbose or bool(output)), output)
         if explaining:
             explain(found.cases.values(), form, output)
         status = found.exit_status

@@ -25,6 +25,9 @@ format_option = click.option(
 output_option = click.option(
     "-o", "--output", type=click.Path(path_type=Path), help="Write to this file."
 )
+verbose_option = click.option(
+    "-v", "--verbose", is_flag=True, help="Print every row, however many cases there are."
+)
 explain_option = click.option(
     "--perf-explain",
     "explaining",

@@ -13,6 +13,7 @@ from perfsuite.cli.console import (
     output_option,
     plain_errors,
     show,
+    verbose_option,
     without_garbage_collection,
 )
 from perfsuite.report.formats import render_runs
@@ -24,8 +25,11 @@ from perfsuite.store.runs import read_merged
 @click.argument("runs", metavar="RUN...", nargs=-1, required=True, type=click.Path(path_type=Path))
 @format_option
 @output_option
+@verbose_option
 @explain_option
-def report(runs: tuple[Path, ...], form: str, output: Path | None, explaining: bool) -> None:
+def report(
+    runs: tuple[Path, ...], form: str, output: Path | None, verbose: bool, explaining: bool
+) -> None:
     """Show a run file, and exit as that run did.
 
     RUN comes from --perf-json, or from pytest-benchmark's --benchmark-json. Several files, or a
@@ -34,7 +38,7 @@ def report(runs: tuple[Path, ...], form: str, output: Path | None, explaining: b
     with plain_errors(), without_garbage_collection():
         check_output(output, (file for path in runs for file in files_of(path)))
         merged = read_merged(runs)
-        show(render_runs(merged, form), output)
+        show(render_runs(merged, form, every_row=verbose or bool(output)), output)
         if explaining:
             explain(merged.run.cases, form, output)
         status = merged.exit_status

@@ -18,6 +18,7 @@ from perfsuite.plugin.bridge import BenchmarkBridge
 from perfsuite.plugin.options import Settings, only_looks
 from perfsuite.plugin.progress import Progress
 from perfsuite.plugin.results import Results
+from perfsuite.plugin.short_failures import ShortFailures
 from perfsuite.plugin.skipped_cases import skipped_cases
 from perfsuite.plugin.xdist.xdist_private import is_distributed
 from perfsuite.report.explanation import explanations
@@ -63,6 +64,7 @@ class Controller:
         self.run: Run | None = None
         progress = Progress(config, every_test=self._asked_for)
         config.pluginmanager.register(progress, Progress.NAME)
+        config.pluginmanager.register(ShortFailures(lambda: self.run), "perfsuite-short-failures")
 
     def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
         # pytest raises subclasses of its own to stop after a failure or a collection error.
@@ -155,7 +157,7 @@ class Controller:
 
 def print_summary(reporter: pytest.TerminalReporter, run: Run, settings: Settings) -> None:
     reporter.section("perfsuite")
-    lines = text_report(run)
+    lines = text_report(run, every_row=reporter.config.get_verbosity() > 0)
     if reporter.config.getoption("perf_explain"):
         lines = joined(explanations(run.cases), lines)
     for text, colour in lines:

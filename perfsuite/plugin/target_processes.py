@@ -47,7 +47,7 @@ def run_each(config: pytest.Config, targets: Sequence[str]) -> pytest.ExitCode:
         for target in targets:
             reporter.section(f"--perf-target={target}", "#")
             reporter.flush()
-            part = parts[target] = _run_one(config, Path(folder, f"{target}.json"))
+            part = parts[target] = _run_one(config, Path(folder, f"{target}.json"), bool(parts))
             if part.interrupted or (config.option.maxfail and _failed(part)):
                 break
         run = _joined(parts, stopped=len(parts) < len(targets))
@@ -60,9 +60,10 @@ def run_each(config: pytest.Config, targets: Sequence[str]) -> pytest.ExitCode:
     return _EXIT_CODES[exit_status(run)]
 
 
-def _run_one(config: pytest.Config, run_file: Path) -> Run:
+def _run_one(config: pytest.Config, run_file: Path, is_later: bool) -> Run:
     python = [sys.executable, *([] if _IMPORTS_FROM_CWD else ["-P"])]
     arguments = [word for word in config.invocation_params.args if word != "--perf-internal-run"]
+    arguments = ["--no-header", *arguments] if is_later else arguments  # it would be the same
     command = [*python, "-m", "perfsuite", "run", f"--perf-internal-part={run_file}", *arguments]
     process = subprocess.Popen(command, cwd=config.invocation_params.dir)
     try:

@@ -23,6 +23,7 @@ from perfsuite.report.markdown import (
 )
 from perfsuite.report.reasons import sentence
 from perfsuite.report.searches import exhibits, search_colour, search_notes, search_result
+from perfsuite.report.unchecked import unchecked_modules, unchecked_remarks
 from perfsuite.units import counted
 
 _MAX_CAUSES = 6
@@ -69,7 +70,9 @@ def _folded(digest: Digest, means_lead: bool) -> Iterator[Section]:
         yield _means(digest.means, folded=True)
     gone = [f"- {code(key.id)} on {code(key.device)}" for key in digest.only_old]
     yield Section(f"{len(gone)} only in OLD", gone, folded=True)
-    notes = (*(line.text for line in digest.remarks if not line.colour), *digest.skips)
+    unchecked = unchecked_remarks(digest.cases, is_short=False) if digest.mark_unchecked else ()
+    remarks = (*unchecked, *digest.remarks)
+    notes = (*(line.text for line in remarks if not line.colour), *digest.skips)
     yield Section("Notes", [f"- {escape(note)}" for note in notes], folded=True)
     for kind, noun in ((Record, "timed case"), (CodeRecord, "compiled case")):
         if cases := [case for case in digest.cases if isinstance(case.record, kind)]:
@@ -138,9 +141,10 @@ def _search(search: Search) -> Iterator[str]:
 
 def _cases(title: str, cases: Sequence[Case], digest: Digest) -> Section:
     _, *figures, _ = tables.headings(cases[0])
+    said_once = unchecked_modules(cases)
 
     def row(case: Case) -> tuple[str, ...]:
-        verdict = escape(tables.labelled_verdict(case, digest.mark_unchecked))
+        verdict = escape(tables.labelled_verdict(case, digest.mark_unchecked, said_once))
         return (
             code(case.record.id),
             code(case.record.device),

@@ -11,16 +11,23 @@ from perfsuite.model.problems import unexplained_failures
 from perfsuite.model.runs import Run, TestProblem
 from perfsuite.report.groups import regression_groups
 from perfsuite.report.lines import Line, joined, printable
+from perfsuite.report.overview import case_sections, closing_remarks
+from perfsuite.report.repeats import few_of_each
 from perfsuite.report.rows import as_json, problem_row, row_for
-from perfsuite.report.tables import aligned, change, tables
+from perfsuite.report.selection import Selection, select
+from perfsuite.report.tables import aligned, change
 from perfsuite.report.text import (
     early_import_remarks,
     finding,
     on_several_devices,
     passing_remarks,
+    shared_cause,
+    shared_causes,
+    similar_tests,
     skips,
     tally,
 )
+from perfsuite.report.unchecked import unchecked_remarks
 from perfsuite.units import counted, first_few
 
 _MAX_LISTED = 10
@@ -51,19 +58,26 @@ def comparison_json(found: Comparison) -> str:
     )
 
 
-def comparison_text(found: Comparison) -> list[Line]:
+def comparison_text(found: Comparison, *, every_row: bool = True) -> list[Line]:
+    cases, of_runs = list(found.cases.values()), found.new.kind == "runs"
+    chosen = select(cases, every_row=every_row)
     unmatched = [key for key in found.only_old if key not in found.lost]
     colour = "red" if found.strict else None
     return joined(
         list(_differences(found)),
-        _means(found),
-        *tables(list(found.cases.values()), mark_unchecked=found.new.kind == "runs"),
-        *_regressions(found),
-        list(_findings(found)),
-        [Line(text, colour) for text in _only_in("OLD", unmatched, found.new)],
-        [Line(text, colour) for text in _only_in("NEW", found.only_new, found.old)],
-        [Line(text, "yellow") for text in other_skips(found)],
-        [*remarks(found), *([Line(tally(list(found.cases.values())))] if found.cases else [])],
+        [] if chosen.is_short else _means(found),
+        *case_sections(cases, chosen, mark_unchecked=of_runs),
+        *_regressions(found, chosen),
+        [*_findings(found, chosen), *_failed_tests(found, every_row)],
+        [Line(text, colour) for text in _only_in("OLD", unmatched, found.new, every_row)],
+        [Line(text, colour) for text in _only_in("NEW", found.only_new, found.old, every_row)],
+        [Line(text, "yellow") for text in other_skips(found, whole=every_row)],
+        [
+            *(unchecked_remarks(cases, is_short=chosen.is_short) if of_runs else ()),
+            *remarks(found),
+            *closing_remarks(cases, chosen),
+            *([Line(tally(cases))] if cases else []),
+        ],
     )
 
 
@@ -94,10 +108,10 @@ def failures(found: Comparison) -> dict[TestProblem, list[Key]]:
     return lost
 
 
-def other_skips(found: Comparison) -> Iterator[str]:
+def other_skips(found: Comparison, *, whole: bool = True) -> Iterator[str]:
     """Count the skipped tests of NEW that lost no case of OLD."""
     lost = set(found.lost.values())
-    return skips(problem for problem in found.new.problems if problem not in lost)
+    return skips((one for one in found.new.problems if one not in lost), whole=whole)
 
 
 def _differences(found: Comparison) -> Iterator[Line]:
@@ -118,39 +132,55 @@ def _means(found: Comparison) -> list[Line]:
     return [title, *(Line(f"  {text}") for text in texts)] if rows else []
 
 
-def _regressions(found: Comparison) -> Iterator[list[Line]]:
-    ambiguous = on_several_devices(found.cases.values())
+def _regressions(found: Comparison, chosen: Selection) -> Iterator[list[Line]]:
+    ambiguous, unexplained = on_several_devices(found.cases.values()), []
     for group in regression_groups(found.cases.values()):
+        cases = [case for case in group.cases if key_of(case) in chosen.explained]
+        if not cases:
+            unexplained.append(group)
+            continue
         common, lines = group.common_causes, []
         if group.cause:
-            lines = [Line(f"{len(group.cases)} regressions share a cause: {group.cause}")]
+            lines = [shared_cause(group)]
             lines += [Line(f"  in each: {cause}") for cause in common if cause != group.cause]
-        yield lines + [line for case in group.cases for line in finding(case, ambiguous, common)]
+        yield lines + [line for case in cases for line in finding(case, ambiguous, common)]
+    yield list(shared_causes(unexplained))
 
 
-def _findings(found: Comparison) -> Iterator[Line]:
+def _findings(found: Comparison, chosen: Selection) -> Iterator[Line]:
     ambiguous = on_several_devices(found.cases.values())
-    for case in found.cases.values():
+    for case in (one for one in chosen.rows if key_of(one) in chosen.explained):
         code = case.judgement.code
         if case.judgement.verdict == "same" or code in ("only_in_new", "one_round"):
             continue
         if not is_regression(case):
             yield from finding(case, ambiguous)
-    for problem, lost in failures(found).items():
-        what = "failed" if problem.outcome == "failed" else "was skipped"
-        yield Line(f"{problem.test} {what} in NEW: {problem.reason}", "red")
-        yield from (Line(f"  lost: {key.id} on {key.device}") for key in lost)
 
 
-def _only_in(name: str, keys: Sequence[Key], other: Side) -> Iterator[str]:
+def _failed_tests(found: Comparison, whole: bool) -> Iterator[Line]:
+    lost = failures(found)
+    for shown, rest in few_of_each(list(lost), lambda one: one.reason, whole=whole):
+        for problem in shown:
+            what = "failed" if problem.outcome == "failed" else "was skipped"
+            yield Line(f"{problem.test} {what} in NEW: {problem.reason}", "red")
+            keys = [f"lost: {key.id} on {key.device}" for key in lost[problem]]
+            yield from map(Line, _listed(keys, whole or len(keys) <= 2 * _MAX_LISTED))
+        yield from similar_tests(len(rest))
+
+
+def _only_in(name: str, keys: Sequence[Key], other: Side, whole: bool) -> Iterator[str]:
     shared = {key.device for key in other.cases}
     for device, ids in _by_device(keys).items():
         yield f"Only in {name}, on {device}:"
         # All of a device that the other side lacks would bury the rest.
-        shown = ids if device in shared else ids[:_MAX_LISTED]
-        yield from (f"  {case_id}" for case_id in shown)
-        if len(ids) > len(shown):
-            yield f"  and {len(ids) - len(shown)} more"
+        yield from _listed(ids, device in shared and (whole or len(ids) <= 2 * _MAX_LISTED))
+
+
+def _listed(texts: Sequence[str], whole: bool) -> Iterator[str]:
+    shown = texts if whole else texts[:_MAX_LISTED]
+    yield from (f"  {text}" for text in shown)
+    if len(texts) > len(shown):
+        yield f"  and {len(texts) - len(shown)} more"
 
 
 def _by_device(keys: Sequence[Key]) -> Mapping[str, list[str]]:

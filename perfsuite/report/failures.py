@@ -15,9 +15,15 @@ def headline(case: Case) -> str:
     return f"{case.record.id} {sentence(case.judgement)}"
 
 
-def failure_message(cases: Sequence[Case]) -> str:
-    lines = (line for case in cases for line in (headline(case), *_evidence(case)))
+def failure_message(cases: Sequence[Case], more: int = 0) -> str:
+    """`more` counts the test's failed cases that are left out."""
+    lines = [line for case in cases for line in (headline(case), *_evidence(case))]
+    lines += [f"And {more} more of this test's cases failed: -v prints all."] if more else []
     return "\n".join(map(printable, lines))
+
+
+def shortened_failures(shown: int, total: int) -> str:
+    return f"pytest lists {shown} of the {total} failed tests: -v or -rf lists all."
 
 
 def further_causes(case: Case, said: Collection[str] = ()) -> list[str]:

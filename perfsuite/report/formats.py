@@ -17,9 +17,9 @@ from perfsuite.report.text import merged_text
 FORMATS = ("text", "markdown", "html", "json")
 
 
-def render_comparison(found: Comparison, form: str) -> str | list[Line]:
+def render_comparison(found: Comparison, form: str, *, every_row: bool = True) -> str | list[Line]:
     if form == "text":
-        return comparison_text(found)
+        return comparison_text(found, every_row=every_row)
     if form == "json":
         return comparison_json(found)
     return _document(digest_of_comparison(found), form)
@@ -29,9 +29,9 @@ def run_page(run: Run) -> str:
     return _html(digest_of_runs(merge({"": run})))
 
 
-def render_runs(merged: Merged, form: str) -> str | list[Line]:
+def render_runs(merged: Merged, form: str, *, every_row: bool = True) -> str | list[Line]:
     if form == "text":
-        return merged_text(merged)
+        return merged_text(merged, every_row=every_row)
     if form == "json":
         return json_report(merged.run, merged.exit_status)
     return _document(digest_of_runs(merged), form)

@@ -9,6 +9,7 @@ from perfsuite.model.verdicts import Case, Judgement
 from perfsuite.report.causes import cause_text, cause_texts
 from perfsuite.report.lines import Line, colour_of, printable
 from perfsuite.report.rows import Row, row_for
+from perfsuite.report.unchecked import unchecked_modules
 from perfsuite.units import byte_size, counted, figure, percent
 
 _TIMING = ("case", "µs", "TFLOP/s", "GB/s", "FLOP/B", "roofline", "bound", "change", "verdict")
@@ -16,19 +17,53 @@ CODE_FIGURES = ("regs", "spills", "shared", "occupancy", "limit", "ld/st", "uses
 _CODE = ("case", *CODE_FIGURES, "verdict")
 LEFT_ALIGNED = ("case", "bound", "limit", "uses", "verdict")
 _MAX_LESSER_CHANGES = 3
+_MAX_WHOLE_ID = 80
 _PARTS = {"slower_kernel": "one kernel", "slower_host": "on the host"}
 _NOTED_IF_PASSING = ("host_time", "host_time_other_cpu", "input_values", "baseline_choice")
 
 
-def tables(cases: Sequence[Case], *, mark_unchecked: bool = True) -> Iterator[list[Line]]:
+def tables(
+    cases: Sequence[Case], *, among: Sequence[Case] | None = None, mark_unchecked: bool = True
+) -> Iterator[list[Line]]:
+    """Where the cases are some `among` more, the caller has given the versions."""
+    said_once = unchecked_modules(among or cases) if mark_unchecked else set()
     for device, group in _by_device(cases).items():
-        rows = (
-            (printable(case.record.id), *figures(case), labelled_verdict(case, mark_unchecked))
-            for case in group
+        title = device if among else _environment(device, group)
+        yield [Line(title), *_table(group, mark_unchecked, said_once)]
+
+
+def _table(cases: Sequence[Case], mark_unchecked: bool, said_once: set[str]) -> Iterator[Line]:
+    sections = _by_shared_start(cases)
+    rows = [
+        (
+            "  " * bool(start) + printable(case.record.id.removeprefix(start)),
+            *figures(case),
+            labelled_verdict(case, mark_unchecked, said_once),
         )
-        texts = aligned([headings(group[0]), *rows], LEFT_ALIGNED)
-        colours = [None, *map(colour_of, group)]
-        yield [Line(_environment(device, group)), *map(Line, texts, colours)]
+        for start, members in sections
+        for case in members
+    ]
+    is_wide = any(start for start, _ in sections)
+    texts = aligned([headings(cases[0]), *rows], LEFT_ALIGNED, drop_empty=is_wide)
+    yield Line(next(texts))
+    for start, members in sections:
+        if start:
+            yield Line(start)
+        yield from (Line(next(texts), colour_of(case)) for case in members)
+
+
+def _by_shared_start(cases: Sequence[Case]) -> list[tuple[str, list[Case]]]:
+    """Gather long ids under all but their last part, so that the figures stay on the screen."""
+
+    def start(case: Case) -> str:
+        record = case.record
+        return f"{record.module}::{record.test}::" if record.name else f"{record.module}::"
+
+    long = {start(case) for case in cases if len(case.record.id) > _MAX_WHOLE_ID}
+    sections: dict[str, list[Case]] = {"": []}
+    for case in cases:
+        sections.setdefault(start(case) if start(case) in long else "", []).append(case)
+    return list(sections.items())
 
 
 def environments(cases: Sequence[Case]) -> list[str]:
@@ -36,7 +71,12 @@ def environments(cases: Sequence[Case]) -> list[str]:
     return [_environment(device, group) for device, group in _by_device(cases).items()]
 
 
-def aligned(rows: Sequence[Sequence[str]], left: Collection[str]) -> Iterator[str]:
+def aligned(
+    rows: Sequence[Sequence[str]], left: Collection[str], *, drop_empty: bool = False
+) -> Iterator[str]:
+    if drop_empty:
+        columns = (one for one in zip(*rows, strict=True) if set(one[1:]) != {"-"})
+        rows = list(zip(*columns, strict=True))
     # Never wrapped or cut, whatever the terminal's width: a row must stay searchable in a log.
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
@@ -67,10 +107,27 @@ def states(case: Case) -> list[str]:
     return [state for state, true in applies.items() if true]
 
 
-def labels(case: Case, mark_unchecked: bool) -> list[str]:
+def reservations(case: Case) -> list[str]:
+    """Name, without figures, what a reader should know of a case that its verdict does not say."""
+    judgement = case.judgement
+    same, timed = judgement.verdict == "same", isinstance(case.record, Record)
+    applies = {
+        "unproven": judgement.code == "unproven",
+        "on a slow machine": judgement.code == "slow_machine",
+        "noisy": judgement.noisy,
+        "with lesser changes": same
+        and bool(_part_labels(judgement) if timed else judgement.causes),
+    }
+    return [name for name, true in applies.items() if true]
+
+
+def labels(case: Case, mark_unchecked: bool, said_once: Collection[str] = ()) -> list[str]:
+    """`said_once` has the modules that the report calls unchecked as a whole."""
     record, found = case.record, states(case)
     if isinstance(record, Record):
-        found += _timing_labels(record, mark_unchecked)
+        if mark_unchecked and record.checked == (record.module in said_once):
+            found.append("checked" if record.checked else "unchecked")
+        found += _timing_labels(record)
         found += _threshold_labels(case, record)
         found += _part_labels(case.judgement)
     else:
@@ -78,8 +135,8 @@ def labels(case: Case, mark_unchecked: bool) -> list[str]:
     return [*found, *record.notes]
 
 
-def labelled_verdict(case: Case, mark_unchecked: bool) -> str:
-    said = ", ".join(labels(case, mark_unchecked))
+def labelled_verdict(case: Case, mark_unchecked: bool, said_once: Collection[str] = ()) -> str:
+    said = ", ".join(labels(case, mark_unchecked, said_once))
     return case.judgement.verdict + (f" ({said})" if said else "")
 
 
@@ -124,10 +181,9 @@ def _roofline_cells(row: Row) -> tuple[str, str]:
     return "-", "-"
 
 
-def _timing_labels(record: Record, mark_unchecked: bool) -> list[str]:
+def _timing_labels(record: Record) -> list[str]:
     method, spilled = record.method, record.facts.spill_bytes
     applies = {
-        "unchecked": mark_unchecked and not record.checked,
         f"{method.timer} timer": method.timer != "device",
         "warm": method.cache == "warm" and method.timer != "host",
         "sustained": method.sustained and method.timer != "host",

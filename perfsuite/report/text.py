@@ -4,16 +4,24 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import get_args
 
+from msgspec.structs import replace
+
 from perfsuite.compare.merging import Merged
+from perfsuite.compare.sides import key_of
 from perfsuite.model.problems import unexplained_failures
 from perfsuite.model.records import CodeRecord
 from perfsuite.model.runs import ExitStatus, Run, TestProblem, exit_status
 from perfsuite.model.verdicts import Case, Verdict
 from perfsuite.report.counters import counter_sections
 from perfsuite.report.failures import cause_lines, headline
+from perfsuite.report.groups import Group, regression_groups
 from perfsuite.report.lines import Line, colour_of, joined
+from perfsuite.report.overview import case_sections, closing_remarks
+from perfsuite.report.repeats import few_of_each
 from perfsuite.report.searches import search_lines
-from perfsuite.report.tables import slow_part, tables
+from perfsuite.report.selection import Selection, select
+from perfsuite.report.tables import slow_part
+from perfsuite.report.unchecked import unchecked_remarks
 from perfsuite.units import counted, first_few
 
 _MAX_LISTED = 10
@@ -25,21 +33,45 @@ _ENDINGS = {
 }
 
 
-def text_report(run: Run) -> list[Line]:
-    return joined(*_sections(run))
+def text_report(run: Run, *, every_row: bool = True) -> list[Line]:
+    return joined(*_sections(run, every_row))
 
 
-def merged_text(merged: Merged) -> list[Line]:
-    return joined(*_sections(merged.run), [*part_lines(merged), *merging_remarks(merged)])
+def merged_text(merged: Merged, *, every_row: bool = True) -> list[Line]:
+    parts = [*part_lines(merged), *merging_remarks(merged)]
+    return joined(*_sections(merged.run, every_row), parts)
 
 
-def _sections(run: Run) -> Iterator[list[Line]]:
-    yield from tables(run.cases)
-    yield from counter_sections(run)
+def _sections(run: Run, every_row: bool) -> Iterator[list[Line]]:
+    chosen = select(run.cases, every_row=every_row)
+    yield from case_sections(run.cases, chosen)
+    yield from counter_sections(_with_few_counters(run, chosen))
     yield from map(search_lines, run.searches)
-    yield list(_findings(run))
-    yield [Line(text, "yellow") for text in skips(run.problems)]
-    yield [*remarks(run), *([Line(tally(run.cases))] if run.cases else [])]
+    yield list(shared_causes(regression_groups(run.cases))) if chosen.is_short else []
+    yield [*_findings(run, chosen), *_failed_tests(run, every_row)]
+    yield [Line(text, "yellow") for text in skips(run.problems, whole=every_row)]
+    yield [
+        *unchecked_remarks(run.cases, is_short=chosen.is_short),
+        *remarks(run),
+        *closing_remarks(run.cases, chosen),
+        *([Line(tally(run.cases))] if run.cases else []),
+    ]
+
+
+def _with_few_counters(run: Run, chosen: Selection) -> Run:
+    many = sum(bool(record.facts.counters) for record in run.timings) > _MAX_LISTED
+    return replace(run, cases=tuple(chosen.rows)) if many else run
+
+
+def shared_cause(group: Group) -> Line:
+    return Line(f"{len(group.cases)} regressions share a cause: {group.cause}")
+
+
+def shared_causes(groups: Iterable[Group]) -> Iterator[Line]:
+    shared = sorted((one for one in groups if one.cause), key=lambda one: -len(one.cases))
+    yield from map(shared_cause, shared[:_MAX_LISTED])
+    if rest := shared[_MAX_LISTED:]:
+        yield Line(f"  and {counted(len(rest), 'more shared cause')}")
 
 
 def origin(run: Run) -> str:
@@ -99,9 +131,9 @@ def tally(cases: Sequence[Case]) -> str:
     return f"{counted(len(cases), 'case')}: {', '.join(counts)}."
 
 
-def _findings(run: Run) -> Iterator[Line]:
+def _findings(run: Run, chosen: Selection) -> Iterator[Line]:
     plain_additions, ambiguous = 0, on_several_devices(run.cases)
-    for case in run.cases:
+    for case in (one for one in chosen.rows if key_of(one) in chosen.explained):
         verdict = case.judgement.verdict
         if verdict == "same" or (verdict == "new" and case.outcome == "passed"):
             continue
@@ -110,15 +142,26 @@ def _findings(run: Run) -> Iterator[Line]:
             if plain_additions > _MAX_LISTED:
                 continue
         yield from finding(case, ambiguous)
-    for problem in unexplained_failures(run):
-        why = "" if problem.by_error else f": {problem.reason}"
-        yield Line(f"{problem.test} failed{why}", "red")
 
 
-def skips(problems: Iterable[TestProblem]) -> Iterator[str]:
+def _failed_tests(run: Run, whole: bool) -> Iterator[Line]:
+    for shown, rest in few_of_each(unexplained_failures(run), lambda one: one.reason, whole=whole):
+        for problem in shown:
+            why = "" if problem.by_error else f": {problem.reason}"
+            yield Line(f"{problem.test} failed{why}", "red")
+        yield from similar_tests(len(rest))
+
+
+def similar_tests(count: int) -> list[Line]:
+    return [Line(f"  and {count} more tests, for similar reasons", "red")] if count else []
+
+
+def skips(problems: Iterable[TestProblem], *, whole: bool = True) -> Iterator[str]:
     reasons = Counter(problem.reason for problem in problems if problem.outcome == "skipped")
-    for reason, count in sorted(reasons.items()):
-        yield f"Skipped {counted(count, 'test')}: {reason}"
+    for shown, rest in few_of_each(sorted(reasons), str, whole=whole):
+        yield from (f"Skipped {counted(reasons[one], 'test')}: {one}" for one in shown)
+        if rest:
+            yield f"  and {sum(reasons[one] for one in rest)} more tests, for similar reasons"
 
 
 def passing_remarks(cases: Iterable[Case]) -> Iterator[str]:

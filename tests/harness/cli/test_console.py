@@ -42,7 +42,7 @@ def test_a_full_disk_is_one_sentence(run_file):
 
 
 def test_a_crash_shows_its_traceback_and_is_no_regression(run_file, monkeypatch):
-    monkeypatch.setattr(formats, "merged_text", lambda _: 1 / 0)
+    monkeypatch.setattr(formats, "merged_text", lambda _, every_row: 1 / 0)
     result = CliRunner().invoke(main, ["report", str(run_file)])
     assert result.exit_code == 2
     assert "ZeroDivisionError" in result.output
