@@ -17,7 +17,7 @@ _MAX_COLLECTION = 16
 _MIN_POINTER = 2**40
 
 
-def leaves(value: object) -> Iterator[object]:
+def leaves(value: object, *, into_modules: bool = True) -> Iterator[object]:
     """Yield each object inside nested containers, dataclasses and modules, once."""
     seen: dict[int, object] = {}  # holding the objects keeps their ids from being reused
     pending = [value]
@@ -26,7 +26,8 @@ def leaves(value: object) -> Iterator[object]:
         if id(current) in seen:
             continue
         seen[id(current)] = current
-        children = _children(current)
+        is_closed = not into_modules and isinstance(current, torch.nn.Module)
+        children = None if is_closed else _children(current)
         if children is None:
             yield current
         else:

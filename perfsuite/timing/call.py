@@ -13,9 +13,10 @@ class Call:
         args: tuple[object, ...],
         kwargs: Mapping[str, object],
         setup: Callable[[], object] | None,
+        held: tuple[object, ...] = (),
     ) -> None:
         self._fn, self._args, self._kwargs, self._setup = fn, args, kwargs, setup
-        self.state = State(fn, args, kwargs)
+        self.state = State(fn, args, kwargs, held)
         self._is_prepared = False
 
     def __call__(self) -> object:

@@ -1,5 +1,6 @@
 """Measures one case: warms it up, checks it, describes it and times it."""
 
+import dataclasses
 import time
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
@@ -14,6 +15,7 @@ from perfsuite.judge.sampling import ROUNDS_PER_BATCH
 from perfsuite.model.records import Method, Record
 from perfsuite.model.steps import BaselineChoice, changed_choices
 from perfsuite.timing import (
+    arrays,
     autotuners,
     environment,
     estimates,
@@ -25,7 +27,7 @@ from perfsuite.timing.request import Request
 from perfsuite.timing.rounds import Timing, timed
 from perfsuite.timing.survey import Survey, survey_gpu, survey_host
 from perfsuite.timing.timers import Pace
-from perfsuite.timing.warm_up import warm_up
+from perfsuite.timing.warm_up import Readiness, warm_up
 
 PROCEDURE = 2  # raised whenever a change to the timer could move the time of an unchanged call
 
@@ -36,8 +38,8 @@ def measure(
     """Time a request. `needs_more` sees the record after every `batch` rounds."""
     start, index = time.monotonic(), gpu_index(request)
     with nullcontext() if index is None else torch.cuda.device(index):
-        description = inputs.describe(request.args, request.kwargs)
-        call = Call(request.fn, request.args, request.kwargs, request.setup)
+        description = _describe(request)
+        call = Call(request.fn, request.args, request.kwargs, request.setup, request.held)
         try:
             record, device = _measure(call, request, description, needs_more, batch)
         except BaseException:
@@ -61,6 +63,8 @@ def _measure(
             survey = Survey(Pace(0, 0))
         else:
             survey = survey_gpu(call) if query.has_gpu() else survey_host(call)
+        if request.adopted:
+            request, ready = _fitted(request, ready, call, survey)
         on_cpu = request.method.timer == "host" and not survey.pace.gpu_s
         device = NO_GPU if on_cpu else query.current_device()
         record = _blank_record(request, description, survey, device)
@@ -86,6 +90,29 @@ def _measure(
         bound = work and roofline.roofline(work, device)
         record = replace(record, estimated_work=work, estimated_roofline=bound)
     return record, device
+
+
+def _describe(request: Request) -> str:
+    if not request.adopted:
+        return inputs.describe(request.args, request.kwargs)
+    # Its scalars are in its name. A module's insides, and the order of use, may be rewritten.
+    found = inputs.leaves(request.held, into_modules=False)
+    texts = {inputs.describe((one,), {}): one for one in found if arrays.is_array(one)}
+    return inputs.describe(tuple(texts[text] for text in sorted(texts)), {})
+
+
+def _fitted(
+    request: Request, ready: Readiness, call: Call, survey: Survey
+) -> tuple[Request, Readiness]:
+    """Choose for an adopted call what the author of a test would have chosen."""
+    if not survey.pace.gpu_s:
+        request = dataclasses.replace(request, method=replace(request.method, timer="host"))
+    elif survey.activity is None or survey.activity.replays_graph:
+        call.state.mover.stay_home()
+    # A benchmark may time a cache on purpose, and nobody can be asked.
+    if ready.wrong:
+        ready = ready._replace(wrong=None, notes=(*ready.notes, ready.wrong))
+    return request, ready
 
 
 def _with_baseline_choice(
@@ -123,7 +150,7 @@ def _key(request: Request, device: Device) -> str:
 
 def gpu_index(request: Request) -> int | None:
     """Return the GPU that the call's tensors are on, if they are on one."""
-    for leaf in inputs.leaves((request.args, request.kwargs)):
+    for leaf in inputs.leaves((request.args, request.kwargs, request.held)):
         if isinstance(leaf, torch.Tensor) and leaf.is_cuda:
             return leaf.device.index
     return None

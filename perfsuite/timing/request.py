@@ -32,6 +32,9 @@ class Request:
     min_share: float | None = None
     tolerance: float | None = None
     choices: Mapping[str, Choice] = field(default_factory=dict)  # the autotuners', in its baseline
+    # An existing benchmark's call, whose author could choose no timer and pass no arguments.
+    adopted: bool = False
+    held: tuple[object, ...] = ()  # what it uses in the place of arguments
 
     def __post_init__(self) -> None:
         method, share = self.method, self.min_share

@@ -22,7 +22,10 @@ _SPARE_BYTES = 2**26
 class State:
     """Make one before the first call, and tell it of the first two."""
 
-    def __init__(self, fn: object, args: Sequence[object], kwargs: Mapping[str, object]) -> None:
+    def __init__(
+        self, fn: object, args: Sequence[object], kwargs: Mapping[str, object], held: object = ()
+    ) -> None:
+        """The tensors in `held` are moved as arguments are, if the call can reach them."""
         given = {f"argument {index + 1}": one for index, one in enumerate(args)} | dict(kwargs)
         self.roots = given | {getattr(fn, "__name__", type(fn).__name__): fn}
         # A function that is passed in brings its closure, which is no more an argument than fn's.
@@ -34,8 +37,9 @@ class State:
         passed = list(leaves(tuple(given.values())))
         order = {id(leaf): index for index, leaf in enumerate(passed)}
         self.given.sort(key=lambda array: order.get(id(array), len(order)))
-        movable = {id(leaf) for leaf in passed if isinstance(leaf, torch.Tensor)}
-        movable |= {id(leaf.grad) for leaf in passed if _is_trained(leaf)}
+        moved = [*passed, *leaves(held)]
+        movable = {id(leaf) for leaf in moved if isinstance(leaf, torch.Tensor)}
+        movable |= {id(leaf.grad) for leaf in moved if _is_trained(leaf)}
         self._arrays.sort(key=lambda found: order.get(id(found.value), len(order)))
         self._allocations = _allocations(self._arrays, movable)
         self.mover = Mover(list(self._allocations))
