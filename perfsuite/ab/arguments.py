@@ -14,7 +14,8 @@ _REFUSED = {
     **dict.fromkeys(("--perf-json", "--perf-html"), _MANY_RUNS),
     **dict.fromkeys(("--collect-only", "--co"), "the tests must run, so give it to pytest itself"),
 }
-_TAKES_TEXT = re.compile(r"-[lqsvx]*[kmp]|--deselect")  # also after flags, as in -vk
+# The short ones also after flags, as in -vk.
+_TAKES_TEXT = re.compile(r"-[lqsvx]*[kmp]|--deselect|--perf-script-args")
 _TAKE_A_PATH = ("-c", "--config-file", "--confcutdir", "--ignore", "--rootdir")
 
 

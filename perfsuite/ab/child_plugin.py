@@ -7,7 +7,7 @@ import json
 import os
 import re
 import sys
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -19,14 +19,12 @@ _CLONE = ("perfsuite/plugin", "tests/suite/SHIPPED")
 _REPEAT_PARAMETER = "__pytest_repeat_step_number"  # pytest-repeat's, which ends an id with a count
 
 
-class ChildPlugin:
-    def __init__(self, config: pytest.Config, plan: dict[str, Any]) -> None:
-        self._config, self._plan = config, plan
+class LoadedFiles:
+    def __init__(self, plan: dict[str, Any]) -> None:
+        self._plan = plan
         self._modules: dict[str, str] = {}
         self._files: set[str] = set()
         self._opened: set[str] = set()
-        self._has_tests = False
-        self._left_out: list[str] = []
         self._suffixes = tuple(plan["native_suffixes"])
         if self._suffixes:
             sys.addaudithook(self._audit)
@@ -43,14 +41,49 @@ class ChildPlugin:
         if isinstance(word, str | Path) and str(word).endswith(self._suffixes):
             self._opened.add(os.path.abspath(word))
 
+    def write(self, **more: object) -> None:
+        modules = {}
+        for name, module in list(sys.modules.items()):
+            # Not by getattr, which would wake a lazy module.
+            with suppress(AttributeError):
+                file = object.__getattribute__(module, "__dict__").get("__file__")
+                if isinstance(file, str) and name not in self._modules:
+                    modules[name] = os.path.abspath(file)
+        files = (self._opened | _mapped_files()) - self._files
+        self._modules |= modules
+        self._files |= files
+        seen = {"modules": modules, "files": sorted(files), **more}
+        with Path(self._plan["notes"], f"{os.getpid()}.jsonl").open("a", encoding="ascii") as notes:
+            notes.write(json.dumps(seen) + "\n")
+
+
+def observe_script() -> Callable[[], None]:
+    """An adopted script has a process of its own, which calls this."""
+    return LoadedFiles(_plan()).write
+
+
+class ChildPlugin:
+    def __init__(self, config: pytest.Config, plan: dict[str, Any]) -> None:
+        self._config, self._plan = config, plan
+        self._loaded = LoadedFiles(plan)
+        self._has_tests = False
+        self._left_out: list[str] = []
+
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(
         self, items: list[pytest.Item]
     ) -> Generator[None, None, None]:
-        self._has_tests = any(_uses(item, "perf", "codegen") for item in items)  # before any -k
+        adopt = self._config.pluginmanager.get_plugin("perfsuite-adopt")
+
+        def is_ours(item: pytest.Item) -> bool:
+            # Where paths are named, any test in them may reach a timer in a way that is not seen.
+            adopted = adopt and (self._plan["names_tests"] or adopt.may_time(item))
+            return bool(adopted) or _uses(item, "perf", "codegen")
+
+        self._has_tests = any(map(is_ours, items))  # before any -k
         yield
         wanted = self._plan["tests"] and set(self._plan["tests"])
-        ours = {item for item in items if _uses(item, "perf", "codegen")}
+        ours = set(filter(is_ours, items))
         self._left_out = [
             item.nodeid.replace(".py::", "::", 1)
             for item in items
@@ -68,27 +101,17 @@ class ChildPlugin:
             self.pytest_sessionfinish()
 
     def pytest_sessionfinish(self) -> None:
-        modules = {}
-        for name, module in list(sys.modules.items()):
-            # Not by getattr, which would wake a lazy module.
-            with suppress(AttributeError):
-                file = object.__getattribute__(module, "__dict__").get("__file__")
-                if isinstance(file, str) and name not in self._modules:
-                    modules[name] = os.path.abspath(file)
-        files = (self._opened | _mapped_files()) - self._files
-        self._modules |= modules
-        self._files |= files
         tolerance = self._config.getoption("perf_tolerance")
-        seen = {
-            "modules": modules,
-            "files": sorted(files),
-            "tolerance": tolerance or self._config.getini("perf_tolerance") or None,
-            "has_tests": self._has_tests,
-            "left_out": self._left_out,
-        }
+        self._loaded.write(
+            tolerance=tolerance or self._config.getini("perf_tolerance") or None,
+            has_tests=self._has_tests,
+            left_out=self._left_out,
+        )
         self._left_out = []
-        with Path(self._plan["notes"], f"{os.getpid()}.jsonl").open("a", encoding="ascii") as notes:
-            notes.write(json.dumps(seen) + "\n")
+
+
+def _plan() -> dict[str, Any]:
+    return dict(json.loads(Path(os.environ["PERFSUITE_TRIAL"]).read_bytes()))
 
 
 def _uses(item: pytest.Item, *fixtures: str) -> bool:
@@ -135,7 +158,8 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_cmdline_main(config: pytest.Config) -> Generator[None, int, int]:
-    plan = json.loads(Path(os.environ["PERFSUITE_TRIAL"]).read_bytes())
+    plan = _plan() | {"names_tests": config.args_source == pytest.Config.ArgsSource.ARGS}
+    config.option.perf_script_observer = __name__
     # The project's settings may ask for these, and there are no baselines here.
     config.option.perf_update, config.option.perf_strict = [], False
     own_clone = all((config.rootpath / name).exists() for name in _CLONE)

@@ -24,9 +24,10 @@ class LoadedFiles:
                 seen = json.loads(line)
                 self.modules |= {name: _real(path) for name, path in seen["modules"].items()}
                 self.native_files.update(map(_real, seen["files"]))
-                self.tolerance = seen["tolerance"]
-                self.has_tests |= seen["has_tests"]
-                self.left_out.update(seen["left_out"])
+                if "has_tests" in seen:  # and not from a script's process
+                    self.tolerance = seen["tolerance"]
+                    self.has_tests |= seen["has_tests"]
+                    self.left_out.update(seen["left_out"])
 
 
 def _real(path: str) -> Path:

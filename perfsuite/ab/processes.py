@@ -1,18 +1,16 @@
 """Runs a build or a test process, and ends all that it started if we are interrupted."""
 
-import ctypes
-import functools
 import os
 import re
 import signal
 import subprocess
-import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from perfsuite.plugin.lifetime import ending_with_parent
+
 _GRACE_S = 5
-_PR_SET_PDEATHSIG = 1
 # A compiler's or argparse's, pytest's, and then Python's.
 _SIGNS = (r": (fatal )?error:", r"^ERROR: (?!usage)", r"(?i)error\b.*:")
 _PIP_PREFACE = "error: subprocess-exited-with-error"
@@ -57,7 +55,7 @@ def run_logged(
             stdout=file,
             stderr=subprocess.STDOUT,
             process_group=0,
-            preexec_fn=_ending_with_parent(),
+            preexec_fn=ending_with_parent(),
         )
     try:
         return process.wait(timeout_s)
@@ -66,13 +64,6 @@ def run_logged(
     finally:
         if process.returncode is None:
             _stop(process)
-
-
-def _ending_with_parent() -> Callable[[], object] | None:
-    """If we are killed outright, a process in a group of its own would go on holding the GPU."""
-    if sys.platform != "linux":
-        return None
-    return functools.partial(ctypes.CDLL(None).prctl, _PR_SET_PDEATHSIG, signal.SIGTERM)
 
 
 def _stop(process: "subprocess.Popen[bytes]") -> None:

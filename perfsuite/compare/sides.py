@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 from msgspec.structs import replace
 
@@ -14,7 +14,7 @@ from perfsuite.model.breakdown import rounds_aligned
 from perfsuite.model.problems import own_problems
 from perfsuite.model.records import CodeRecord, Record
 from perfsuite.model.runs import Run, TestProblem, oldest_first
-from perfsuite.model.verdicts import Case, Judgement
+from perfsuite.model.verdicts import BodyEnd, Case, Judgement
 
 _UNJUDGED = Judgement("new")
 
@@ -114,7 +114,7 @@ def pooled(cases: Sequence[Case]) -> Case:
         last,
         record=record,
         claim=max(claims, key=lambda claim: claim.verdict == "slower", default=None),
-        body=max((case.body for case in cases), key=("finished", "skipped", "raised").index),
+        body=max((case.body for case in cases), key=get_args(BodyEnd).index),
         waived=any(case.waived for case in cases),
     )
 

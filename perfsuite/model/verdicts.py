@@ -13,7 +13,8 @@ from perfsuite.schema import Microseconds, Plain, Positive
 Verdict = Literal["same", "changed", "faster", "slower", "invalid", "new", "inconclusive"]
 UpdateKind = Literal["new", "faster", "slower"]
 Outcome = Literal["passed", "failed", "skipped"]
-BodyEnd = Literal["finished", "skipped", "raised"]
+# "narrowed": a script finished a part of its sweep, chosen by -k or by its own arguments.
+BodyEnd = Literal["finished", "narrowed", "skipped", "raised"]
 # A gain comes before no change, so that one GPU's or compiler's gain is not hidden.
 WORST_FIRST = ("invalid", "slower", "new", "inconclusive", "changed", "faster", "same")
 PASSING = ("same", "changed", "faster")  # compared, and no slower for all that is known

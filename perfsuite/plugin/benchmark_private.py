@@ -1,6 +1,6 @@
 """What the plugin needs of pytest-benchmark that it has no public interface for."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from types import SimpleNamespace
 from typing import Any
 
@@ -23,6 +23,22 @@ def turn_on(config: pytest.Config, *, saving: bool) -> None:
     if not saving:
         session.json = session.save = session.autosave = None
         session.compare = session.compare_fail = session.histogram = None
+
+
+def is_fixture(value: object) -> bool:
+    return type(value).__module__ == "pytest_benchmark.fixture"
+
+
+def replace_timing(fixture: Any, call: Callable[..., Any], pedantic: Callable[..., Any]) -> None:
+    fixture._raw, fixture._raw_pedantic = call, pedantic
+
+
+def fill_stats(fixture: Any, seconds: Iterable[float]) -> None:
+    """Give an adopted fixture its row, with the test's own group, parameters and extra_info."""
+    fixture.extra_info["perfsuite"] = {"adopted": True}
+    row = fixture._make_stats(1)
+    for duration in seconds:
+        row.update(duration)
 
 
 def new_row(

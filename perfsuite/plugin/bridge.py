@@ -67,13 +67,18 @@ class BenchmarkBridge:
 
     def add_rows(self, nodeid: str, cases: Iterable[Case]) -> None:
         session = session_of(self._config)
-        if session is not None and self._wanted:
-            self._added = True
-            session.benchmarks.extend(
-                _row(nodeid, case.record, case.judgement.verdict)
-                for case in cases
-                if isinstance(case.record, Record) and case.judgement.verdict != "invalid"
-            )
+        if session is None:
+            return
+        self._added = True
+        rows = (
+            _row(nodeid, case.record, case.judgement.verdict)
+            for case in (cases if self._wanted else ())
+            if isinstance(case.record, Record) and case.judgement.verdict != "invalid"
+        )
+        # An adopted `benchmark` fixture has made its own row.
+        adopted = {row.fullname for row in session.benchmarks if "perfsuite" in row.extra_info}
+        adopted |= {f"{name}::benchmark" for name in adopted}
+        session.benchmarks.extend([row for row in rows if row.fullname not in adopted])
 
 
 def _row(nodeid: str, record: Record, verdict: str) -> Any:

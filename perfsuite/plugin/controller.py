@@ -60,6 +60,7 @@ class Controller:
             or settings.html_file
             or settings.policy.strict
             or settings.policy.update
+            or config.option.perf_adopt
         )
         self.run: Run | None = None
         progress = Progress(config, every_test=self._asked_for)

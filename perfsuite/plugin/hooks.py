@@ -33,6 +33,10 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None, None, None]:
     workers.prepare_coverage(early_config)
     targets.start(early_config, early_config.known_args_namespace)
+    if options.adopts(early_config, early_config.known_args_namespace):
+        from perfsuite.plugin.adopt import interception
+
+        interception.install()  # before a conftest can take a timer
     return (yield)
 
 
@@ -72,6 +76,10 @@ def pytest_configure(config: pytest.Config) -> None:
     config.pluginmanager.register(outcomes, "perfsuite-outcomes")
     config.pluginmanager.register(lookup.inventory, "perfsuite-inventory")
     config.pluginmanager.register(bridge, "perfsuite-bridge")
+    if options.adopts(config, config.option):
+        from perfsuite.plugin.adopt.hooks import Adopt
+
+        config.pluginmanager.register(Adopt(config, project, outcomes.judge_for), Adopt.NAME)
     if not workers.is_worker(config):  # xdist's workers report, and the controller writes
         controller = Controller(config, settings, lookup, bridge)
         config.pluginmanager.register(controller, Controller.NAME)

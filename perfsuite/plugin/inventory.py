@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from perfsuite.model.problems import possible_tests
-from perfsuite.plugin.project import Project, name_in_module
+from perfsuite.plugin.project import Project, is_of_a_script, name_in_module
 
 
 class Inventory:
@@ -40,6 +40,8 @@ class Inventory:
     def is_gone(self, module: str, case_id: str) -> bool:
         """Tell whether no test could measure this case any more. When in doubt, it is not gone."""
         paths = self._paths.get(module) or self._project.sources(module)
+        if is_of_a_script(case_id):  # only running it would tell more
+            return not paths
         within = case_id.removeprefix(f"{module}::")
         return all(self._lacks(path, within) for path in paths)
 

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import unittest
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 
 import pytest
@@ -19,12 +19,13 @@ from perfsuite.judge.sampling import ROUNDS_PER_BATCH
 from perfsuite.model.baselines import Baseline
 from perfsuite.model.records import CodeRecord, Record, Subject
 from perfsuite.model.searches import Search
+from perfsuite.model.steps import Choice
 from perfsuite.model.verdicts import BodyEnd, Case, Judgement
-from perfsuite.plugin import markers, targets
+from perfsuite.plugin import markers, progress, targets
 from perfsuite.plugin.baseline_lookup import BaselineLookup
 from perfsuite.plugin.cliffs.request import SearchRequest
 from perfsuite.plugin.project import name_in_module
-from perfsuite.plugin.xdist.faults import FaultGuard
+from perfsuite.plugin.xdist import faults
 from perfsuite.plugin.xdist.gpu_locks import GpuLocks
 from perfsuite.report.failures import failure_message, headline
 from perfsuite.report.lines import printable
@@ -51,8 +52,11 @@ class TestJudge:
         self._records: dict[str, Record | CodeRecord] = {}
         self._claims: dict[str, Judgement] = {}
         self._speedups_checked: set[str] = set()
+        self._left_out: dict[str, str | None] = {}  # adopted timings, with why if not by -k
+        self.narrowed = False  # the user chose a part of its cases
         self.concluded = False
         self.cases: list[Case] = []
+        self.unmeasured: dict[str, str] = {}
         self.searches: list[Search] = []
         self.devices: set[Device] = set()
         self.lacked_gpu = False
@@ -74,9 +78,42 @@ class TestJudge:
     def measure(self, request: Request) -> Record:
         __tracebackhide__ = True
         self.check_unused(request.name)
-        record = self._time(request, self._needs_more_rounds, with_choices=True)
-        self._records[record.id] = record
+        self.announce(request.name)
+        self.add(record := self.time(request))
         return record
+
+    def announce(self, name: str | None) -> None:
+        progress.announce(self._item.config, self._id(name))
+
+    def time(self, request: Request) -> Record:
+        __tracebackhide__ = True
+        faults.restart_watch(self._item.config)
+        return self._time(request, self.needs_more_rounds, with_choices=True)
+
+    def add(self, record: Record) -> None:
+        self.check_unused(record.name)
+        self._records[record.id] = record
+
+    def leave_out(self, name: str | None, why: str | None) -> None:
+        """Note a timing that has no record: for this reason, or else since it was not selected."""
+        self._left_out[self._id(name)] = why
+        self.narrowed = True
+
+    def is_on_record(self, name: str | None) -> bool:
+        return self._id(name) in self._recorded_ids
+
+    def needs_more_rounds(self, record: Record) -> bool:
+        return gate.needs_more_rounds(record, self._baseline(record), self._baselines.policy)
+
+    def choices(self, name: str | None, device: str) -> Mapping[str, Choice]:
+        """Return what the autotuners chose in a case's baseline."""
+        case = Subject(module=self.module, test=self.test, name=name, device=device, inputs="")
+        baseline = self._baseline(case)
+        return baseline.facts.choices if isinstance(baseline, Baseline) else {}
+
+    @property
+    def selected_nothing(self) -> bool:
+        return bool(self._left_out) and not self._records and not any(self._left_out.values())
 
     def search(self, request: SearchRequest) -> None:
         __tracebackhide__ = True
@@ -118,9 +155,11 @@ class TestJudge:
         for error in errors:
             if isinstance(error, CaseError) and error.case_id in self._records:
                 self._claims[error.case_id] = error.judgement
-        body: BodyEnd = "finished"
+        body: BodyEnd = "narrowed" if self.narrowed else "finished"
         if errors:
             body = "skipped" if all(map(is_skip, errors)) else "raised"
+        else:  # otherwise the test's own error says why
+            self.unmeasured = {case_id: why for case_id, why in self._left_out.items() if why}
         kept = {case.record.id: case for case in self.cases}
         self.cases = [
             *kept.values(),
@@ -168,37 +207,31 @@ class TestJudge:
         turns = self._item.config.pluginmanager.get_plugin(GpuLocks.NAME)
         with turns.visiting(measuring.gpu_index(request)) if turns else nullcontext():
             if with_choices and has_gpu():
-                request = self._with_choices(request, measuring.device_key(request))
+                choices = self.choices(request.name, measuring.device_key(request))
+                request = dataclasses.replace(request, choices=choices)
             record, device = measuring.measure(request, needs_more, batch)
         if device:
             self.devices.add(device)
         return record
 
-    def _with_choices(self, request: Request, device: str) -> Request:
-        """Add what the autotuners chose in the case's baseline."""
-        case = Subject(
-            module=self.module, test=self.test, name=request.name, device=device, inputs=""
-        )
-        baseline = self._baseline(case)
-        if not isinstance(baseline, Baseline):
-            return request
-        return dataclasses.replace(request, choices=baseline.facts.choices)
-
     def _take_rounds(self, request: Request, count: int) -> Record:
         __tracebackhide__ = True
         # A search's budget may be longer than the wait for a hang.
-        if guard := self._item.config.pluginmanager.get_plugin(FaultGuard.NAME):
-            guard.watch()
+        faults.restart_watch(self._item.config)
         return self._time(request, lambda record: False, count)
 
     def _baseline(self, record: Subject) -> Entry | None:
         return self._baselines.baseline(record, self._item.path)
 
-    def _needs_more_rounds(self, record: Record) -> bool:
-        return gate.needs_more_rounds(record, self._baseline(record), self._baselines.policy)
+    def _id(self, name: str | None) -> str:
+        return "::".join(filter(None, (self.module, self.test, name)))
+
+    @functools.cached_property
+    def _recorded_ids(self) -> set[str]:
+        return {place.id for place, _ in self._baselines.entries_within(self._id(None))}
 
     def _decide(self, record: Record | CodeRecord, body: BodyEnd) -> Case:
-        measured = self._records if body == "finished" else None
+        measured = {*self._records, *self._left_out} if body in ("finished", "narrowed") else None
         case = gate.decide(
             replace(record, notes=markers.notes(self._item) + record.notes),
             self._baseline(record),

@@ -12,6 +12,7 @@ REQUIRES_GPU = "requires_gpu"
 NOTE = "perf_note"
 CLIFFS = "cliffs"
 NEEDS_GPU = "needs a GPU"
+_ADOPTED = pytest.StashKey[bool]()
 
 
 def register(config: pytest.Config) -> None:
@@ -73,6 +74,14 @@ def skip_unless_supported(item: pytest.Item) -> bool:
     elif count > 1 and len(cards.visible_gpus()) < count:
         item.add_marker(pytest.mark.skip(f"needs {count} GPUs"))
     return not device
+
+
+def count_as_timed(item: pytest.Item) -> None:
+    item.stash[_ADOPTED] = True
+
+
+def is_timed(item: pytest.Item) -> bool:
+    return "perf" in getattr(item, "fixturenames", ()) or _ADOPTED in item.stash
 
 
 def needs_gpu(item: pytest.Item) -> bool:

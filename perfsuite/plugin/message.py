@@ -12,16 +12,18 @@ from perfsuite.schema import Plain
 
 _ATTRIBUTE = "perfsuite_message"
 
-# "author": a `skip` marker in the source. "hook": one that a conftest or plugin added.
+# "author": a `skip` marker in the source, or -k. "hook": one that a conftest or plugin added.
 # "target": its cases are for another target than the process's.
 SkippedBy = Literal["author", "hook", "condition", "target"]
 
 
 class Message(Plain, frozen=True):
     test: str
-    uses_fixture: bool = False  # `perf` or `codegen`
-    times: bool = False  # it uses `perf`
+    uses_fixture: bool = False  # `perf` or `codegen`, or it is adopted
+    times: bool = False  # it uses `perf`, or it is adopted
     cases: tuple[Case, ...] = ()
+    # Why each adopted timing that its benchmark went past has no record, by its id.
+    unmeasured: dict[str, str] = msgspec.field(default_factory=dict)
     searches: tuple[Search, ...] = ()
     devices: tuple[Device, ...] = ()
     lacked_gpu: bool = False

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import shlex
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, get_args
@@ -22,6 +23,9 @@ _HELP = {
     "html": "write the report to this file, as one page that needs no network",
     "explain": "show the arithmetic of each changed case's verdict",
     "strict": "also fail on new and inconclusive cases, a missing GPU, or nothing judged",
+    "adopt": "judge existing benchmarks as they stand: do_bench, do_bench_cudagraph, perf_report, "
+    "torch's Timer and the benchmark fixture, in scripts too",
+    "script_args": "the command line for each adopted script",
     "target": "answer as this GPU from before collection, such as sm_90, and time nothing; "
     "`perfsuite run` takes several (comma-separated), and none turns the setting off",
 }
@@ -66,6 +70,9 @@ def add_options(parser: pytest.Parser) -> None:
     )
     group.addoption("--perf-target", metavar="TARGETS", action="append", help=_HELP["target"])
     parser.addini("perf_target", _HELP["target"])
+    group.addoption("--perf-adopt", action="store_true", help=_HELP["adopt"])
+    parser.addini("perf_adopt", _HELP["adopt"], type="bool", default=False)
+    group.addoption("--perf-script-args", metavar="ARGS", help=_HELP["script_args"])
     # Private. The first marks what is recorded as shipped; the second comes from `perfsuite run`;
     # the third is the run file of one of several targets, named after it.
     group.addoption("--perf-internal-ship", action="store_true", help=argparse.SUPPRESS)
@@ -130,6 +137,27 @@ def read_targets(config: pytest.Config, given: argparse.Namespace) -> TargetChoi
     return TargetChoice(tuple(names), by_option)
 
 
+def adopts(config: pytest.Config, given: argparse.Namespace) -> bool:
+    try:
+        wanted = bool(given.perf_adopt or config.getini("perf_adopt"))
+    except (TypeError, ValueError, pytest.UsageError):
+        raise pytest.UsageError("The perf_adopt setting must be true or false.") from None
+    if given.perf_script_args and not wanted:
+        raise pytest.UsageError("--perf-script-args needs --perf-adopt.")
+    return wanted
+
+
+def script_arguments(config: pytest.Config) -> list[str]:
+    try:
+        return shlex.split(config.getoption("perf_script_args") or "")
+    except ValueError as error:
+        raise pytest.UsageError(f"Cannot read --perf-script-args: {error}.") from None
+
+
+def names_paths(config: pytest.Config) -> bool:
+    return config.args_source == pytest.Config.ArgsSource.ARGS
+
+
 def only_looks(config: pytest.Config) -> bool:
     """Tell whether pytest lists the tests or their fixtures, and runs none."""
     return bool(config.option.collectonly or config.option.setuponly or config.option.setupplan)
@@ -140,9 +168,8 @@ def is_run_command(config: pytest.Config) -> bool:
 
 
 def runs_shipped_suite(config: pytest.Config) -> bool:
-    """Tell whether this is `perfsuite run` with no path."""
-    given = config.args_source == pytest.Config.ArgsSource.ARGS
-    return is_run_command(config) and not given
+    """Tell whether this is `perfsuite run` with no path, and nothing of its own to adopt."""
+    return is_run_command(config) and not (names_paths(config) or config.option.perf_adopt)
 
 
 def _path(config: pytest.Config, name: str) -> Path | None:

@@ -12,7 +12,7 @@ from perfsuite.errors import InputError
 from perfsuite.model.problems import id_of_test, own_problems, possible_tests
 from perfsuite.model.runs import Run
 from perfsuite.plugin.inventory import Inventory
-from perfsuite.plugin.project import is_shipped
+from perfsuite.plugin.project import is_of_a_script, is_shipped
 from perfsuite.plugin.standalone import Setup, quiet_pytest
 from perfsuite.store.places import Place
 
@@ -22,7 +22,9 @@ def find_orphans(setup: Setup, places: Sequence[Place], run: Run | None) -> list
     sources = {module: setup.project.sources(module) for module in modules}
     _check_ownership(setup, sources)
     inventory = Inventory(setup.project)
-    for batch in _without_namesakes(path for paths in sources.values() for path in paths):
+    # Importing a script would run it.
+    with_tests = sorted({place.module for place in places if not is_of_a_script(place.id)})
+    for batch in _without_namesakes(path for module in with_tests for path in sources[module]):
         _collect(setup, batch, inventory)
     unmeasured = _unmeasured(places, run) if run else set()
     return [p for p in places if p in unmeasured or inventory.is_gone(p.module, p.id)]
@@ -77,6 +79,7 @@ def _collect(setup: Setup, paths: Collection[Path], inventory: Inventory) -> Non
     root, watcher = setup.project.root, _CollectionWatcher(setup.project.root)
     ini = [f"--config-file={setup.ini_file}"] if setup.ini_file else []
     options = ["--collect-only", f"--rootdir={root}", f"--confcutdir={root}", *ini]
+    options += ["-o", "perf_adopt=false"]
     with chdir(root):
         code, complaint = quiet_pytest([*options, *map(str, paths)], inventory, watcher)
     for path in paths:  # the next batch may have a namesake

@@ -107,7 +107,7 @@ class Outcomes:
         if error and report.failed:
             report.longrepr = error  # without the chain of exceptions that led here
         fixtures = getattr(item, "fixturenames", ())
-        ours = judge is not None or "perf" in fixtures or "codegen" in fixtures
+        ours = judge is not None or markers.is_timed(item) or "codegen" in fixtures
         sharing = self._sharing(raised) if raised and call.when == "teardown" else ()
         if ours or error or sharing or markers.needs_gpu(item):
             by_us = bool(judge and raised is not None and raised is judge.failure)
@@ -118,8 +118,9 @@ class Outcomes:
             message = Message(
                 test=self._lookup.project.test_id(item),
                 uses_fixture=ours,
-                times="perf" in fixtures,
+                times=markers.is_timed(item),
                 cases=tuple(concluded.cases) if concluded else (),
+                unmeasured=concluded.unmeasured if concluded else {},
                 searches=searches,
                 devices=tuple(concluded.devices) if concluded else (),
                 lacked_gpu=state.lacked_gpu or bool(judge and judge.lacked_gpu),
@@ -144,7 +145,7 @@ def _bad_input(raised: BaseException | None, *, in_subtest: bool) -> str | None:
 
 
 def _skipped_by(item: pytest.Item, state: _Try) -> SkippedBy:
-    if item.stash.get(_AUTHOR_SKIPPED, False):
+    if item.stash.get(_AUTHOR_SKIPPED, False) or (state.judge and state.judge.selected_nothing):
         return "author"
     if targets.session_of(item.config).left_out:
         return "target"

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+SCRIPT_TEST = "__main__"  # the one test of an adopted script
 _PACKAGE = Path(__file__).parents[1]
 _SUITE_MARKER = "SHIPPED"
 _ROOT_MARKERS = ("pyproject.toml", "pytest.ini", "pytest.toml", "tox.ini", "setup.py", ".git")
@@ -86,6 +87,10 @@ def name_in_module(node: pytest.Item | pytest.Collector) -> str:
         # pytest-repeat ends the id with a count, as in [bf16-2-5]. Each repeat is the same test.
         return re.sub(r"-?\d+-\d+\]$", "]", name).removesuffix("[]")
     return name
+
+
+def is_of_a_script(case_id: str) -> bool:
+    return case_id.split("::")[1:2] == [SCRIPT_TEST]
 
 
 def looks_like_a_root(folder: Path) -> bool:

@@ -1,10 +1,14 @@
 """What the plugin needs of pytest that pytest has no public interface for."""
 
+import fnmatch
 import traceback
 from collections.abc import Callable, Iterator
+from pathlib import Path
 
 import pytest
+from _pytest.mark import KeywordMatcher
 from _pytest.mark.expression import Expression
+from _pytest.pathlib import fnmatch_ex
 
 
 def unittest_errors(item: pytest.Item) -> list[pytest.ExceptionInfo[BaseException]]:
@@ -29,6 +33,20 @@ def matches(expression: str, has: Callable[[str], bool]) -> bool:
         return has(name)
 
     return not expression.strip() or Expression.compile(expression).evaluate(matcher)
+
+
+def keyword_matcher(item: pytest.Item) -> Callable[[str], bool]:
+    """Return what tells whether a word of -k matches the item as it is now."""
+    return KeywordMatcher.from_item(item)
+
+
+def is_test_file(config: pytest.Config, path: Path) -> bool:
+    return any(fnmatch_ex(pattern, path) for pattern in config.getini("python_files"))
+
+
+def is_test_name(config: pytest.Config, name: str) -> bool:
+    patterns = (*config.getini("python_functions"), *config.getini("python_classes"))
+    return any(name.startswith(one) or fnmatch.fnmatch(name, one) for one in patterns)
 
 
 def is_used_by_a_fixture(item: pytest.Function, name: str) -> bool:

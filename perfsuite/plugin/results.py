@@ -100,6 +100,9 @@ class Results:
             self.errors.append(message.error)
         if message.cases:
             self.cases_by_node[nodeid] = tuple(replace(c, waived=waived) for c in message.cases)
+        for case_id, why in message.unmeasured.items():
+            self._problems[case_id] = TestProblem(case_id, "skipped", why)
+            self.skips[case_id] = Skip(case_id, "condition", collected=True)
         if message.searches:
             self._searches[nodeid] = tuple(replace(s, waived=waived) for s in message.searches)
 

@@ -162,7 +162,7 @@ def session_of(config: pytest.Config) -> TargetSession:
 
 def _needs_real_hardware(item: pytest.Item) -> bool:
     # One that also compiles runs as far as its first `perf.measure`.
-    only_times = _uses(item, "perf") and not _uses(item, "codegen")
+    only_times = markers.is_timed(item) and not _uses(item, "codegen")
     return only_times or _uses(item, "benchmark") or markers.needs_gpu(item)
 
 

@@ -101,3 +101,17 @@ def test_xdist_private_api(pytester):
         xdist_private.count_failure(config)
     assert session.shouldstop == "stopping after 2 failures"
     assert "self.shouldstop" in inspect.getsource(type(session))
+
+
+def test_private_apis_of_the_adopted_timers(benchmark):
+    from torch.utils.benchmark import Timer
+
+    assert list(inspect.signature(triton.testing.Mark._run).parameters)[:2] == ["self", "bench"]
+    assert triton.testing.perf_report([])(print).fn is print
+    timer = Timer("x", globals={"x": 1}, label="ours")
+    assert (timer._task_spec.label, timer._timer.inner.__globals__["x"]) == ("ours", 1)
+    assert benchmark_private.is_fixture(benchmark)
+    benchmark_private.replace_timing(benchmark, lambda target: "ours", print)
+    assert benchmark(print) == "ours"
+    assert "self._raw_pedantic(" in inspect.getsource(type(benchmark))
+    assert callable(benchmark._make_stats)

@@ -5,7 +5,8 @@ ride to the controller on the tests' reports.
 """
 
 import json
-from collections.abc import Generator
+from collections.abc import Generator, Iterable
+from typing import Any
 
 import pytest
 
@@ -44,7 +45,7 @@ class BenchmarkRelay:
             return report
         rows = session_of(self._config).benchmarks
         timed = [row for row in rows[self._first_row :] if row and not row.has_error]
-        self._rows_of[report.nodeid], self._first_row = len(timed), None
+        self._rows_of[report.nodeid], self._first_row = _unjudged(timed), None
         if is_worker(self._config):
             text = json.dumps(list(map(packed, timed)), default=_name_of, skipkeys=True)
             setattr(report, _ATTRIBUTE, text)
@@ -53,9 +54,9 @@ class BenchmarkRelay:
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if hasattr(report, _ATTRIBUTE) and not is_worker(self._config):
-            rows = json.loads(getattr(report, _ATTRIBUTE))
-            self._rows_of[report.nodeid] = len(rows)
-            session_of(self._config).benchmarks.extend(new_row(**row) for row in rows)
+            rows = [new_row(**row) for row in json.loads(getattr(report, _ATTRIBUTE))]
+            self._rows_of[report.nodeid] = _unjudged(rows)
+            session_of(self._config).benchmarks.extend(rows)
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_terminal_summary(
@@ -72,8 +73,12 @@ class BenchmarkRelay:
         elif timed := sum(map(bool, self._rows_of.values())):
             terminalreporter.line(
                 f"Apart from that, pytest-benchmark timed {counted(timed, 'test')}, which "
-                "perfsuite does not judge."
+                "perfsuite does not judge. --perf-adopt would."
             )
+
+
+def _unjudged(rows: Iterable[Any]) -> int:
+    return sum("perfsuite" not in row.extra_info for row in rows)
 
 
 def _name_of(value: object) -> str:

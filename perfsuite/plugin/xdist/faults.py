@@ -3,8 +3,8 @@
 import faulthandler
 import os
 import sys
-from collections.abc import Generator
-from contextlib import suppress
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
@@ -21,6 +21,28 @@ def crash_log_path(folder: Path, worker: str) -> Path:
     return folder / f"{worker}.crash"
 
 
+def hang_seconds(config: pytest.Config) -> float:
+    with suppress(ValueError):  # pytest's faulthandler plugin is turned off
+        return float(config.getini("faulthandler_timeout") or 0) or _DEFAULT_HANG_S
+    return _DEFAULT_HANG_S
+
+
+def restart_watch(config: pytest.Config) -> None:
+    """Note that the test is making progress."""
+    if guard := config.pluginmanager.get_plugin(FaultGuard.NAME):
+        guard.watch()
+
+
+@contextmanager
+def unwatched(config: pytest.Config) -> Iterator[None]:
+    """Wait for another process, which has its own limit."""
+    faulthandler.cancel_dump_traceback_later()
+    try:
+        yield
+    finally:
+        restart_watch(config)
+
+
 class FaultGuard:
     NAME = "perfsuite-fault-guard"
 
@@ -29,9 +51,7 @@ class FaultGuard:
         self._file = crash_log_path(workers.shared_folder(config), worker).open("ab")
         self._replaceable = workers.is_replaceable(config)
         self._retiring = False
-        self._hang_s = _DEFAULT_HANG_S
-        with suppress(ValueError):  # pytest's faulthandler plugin is turned off
-            self._hang_s = float(config.getini("faulthandler_timeout") or 0) or _DEFAULT_HANG_S
+        self._hang_s = hang_seconds(config)
 
     def pytest_sessionstart(self) -> None:
         faulthandler.enable(self._file, all_threads=False)

@@ -26,12 +26,13 @@ class GpuLocks:
         self._turns: list[int] = []  # a lock file's descriptor for each GPU, once bound
         self._host: int | None = None  # the one lock file of a machine with no GPU
         self._home = 0
+        self.own_gpu: str | None = None  # for CUDA_VISIBLE_DEVICES, where the workers have several
         self._shares_home = self._holds_all = False
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         given = workers.worker_input(self._config)
         alone = given["workercount"] == 1 or sys.platform != "linux"
-        if alone or not any(map(_is_timed, session.items)):
+        if alone or not any(map(markers.is_timed, session.items)):
             return
         folder = workers.shared_folder(self._config)
         if not workers.usable_gpus():
@@ -43,6 +44,7 @@ class GpuLocks:
         free = (index for index, uuid in enumerate(uuids) if _claim(folder / f"{uuid}.home"))
         self._home = next(free, sum(given["workerid"].encode()) % len(uuids))
         self._shares_home = given["workercount"] > len(uuids)
+        self.own_gpu = f"GPU-{uuids[self._home]}" if len(uuids) > 1 else None
         _make_current(self._home)
 
     # Outermost, so that waiting for a turn counts toward no timeout.
@@ -64,7 +66,7 @@ class GpuLocks:
         try:
             for card in held:
                 # Any test may use the GPU. Those that time nothing can do so side by side.
-                self._lock(card, "LOCK_EX" if _is_timed(item) else "LOCK_SH")
+                self._lock(card, "LOCK_EX" if markers.is_timed(item) else "LOCK_SH")
             return (yield)
         finally:
             if self._shares_home or self._holds_all:
@@ -98,16 +100,12 @@ def _lock(descriptor: int, operation: str) -> None:
     fcntl.flock(descriptor, getattr(fcntl, operation))
 
 
-def _is_timed(item: pytest.Item) -> bool:
-    return "perf" in getattr(item, "fixturenames", ())
-
-
 def _is_timed_without_gpu(item: pytest.Item) -> bool:
-    return _is_timed(item) and not markers.needs_gpu(item)
+    return markers.is_timed(item) and not markers.needs_gpu(item)
 
 
 def _only_compiles(item: pytest.Item) -> bool:
-    uses_gpu = _is_timed(item) or markers.needs_gpu(item)
+    uses_gpu = markers.is_timed(item) or markers.needs_gpu(item)
     return "codegen" in getattr(item, "fixturenames", ()) and not uses_gpu
 
 

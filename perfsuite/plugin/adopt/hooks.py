@@ -1,0 +1,156 @@
+"""The plugin that --perf-adopt adds. Without that option, none of this is loaded."""
+
+import functools
+import inspect
+import os
+import sys
+from collections.abc import Callable, Generator, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+
+from perfsuite.model.records import Record
+from perfsuite.plugin import benchmark_private, markers, options, pytest_private
+from perfsuite.plugin.adopt import discovery, interception, selection
+from perfsuite.plugin.adopt.benchmark_fixture import adopt_fixture
+from perfsuite.plugin.adopt.cases import AdoptedCases
+from perfsuite.plugin.adopt.protocol import CaseName
+from perfsuite.plugin.adopt.scripts import Script, ScriptFile, ScriptSettings
+from perfsuite.plugin.adopt.sources import Sources
+from perfsuite.plugin.judging import TestJudge
+from perfsuite.plugin.project import Project, is_shipped, name_in_module
+from perfsuite.timing.request import Request
+
+
+class _CasesOfTest:
+    """Makes a judge only for a test that times something, so that the others stay as they are."""
+
+    def __init__(self, item: pytest.Item, module: str, judge: Callable[[], TestJudge]) -> None:
+        self.module, self.test, self._judge = module, name_in_module(item), judge
+        self.cases: AdoptedCases | None = None
+
+    def begin(self, name: CaseName) -> tuple[bool, str | None]:
+        self.cases = self.cases or AdoptedCases(self._judge())
+        return self.cases.begin(name)
+
+    def measure(self, request: Request) -> Record:
+        __tracebackhide__ = True
+        assert self.cases
+        return self.cases.measure(request)
+
+    def give_up(self, why: str) -> None:
+        assert self.cases
+        self.cases.give_up(why)
+
+
+class Adopt:
+    NAME = "perfsuite-adopt"
+
+    def __init__(
+        self,
+        config: pytest.Config,
+        project: Project,
+        judge_for: Callable[[pytest.Item], TestJudge],
+    ) -> None:
+        self._config, self._project, self._judge_for = config, project, judge_for
+        self._sources = Sources(project.root)
+        import_path = [*map(os.path.abspath, sys.path), str(project.root)]
+        self._settings = ScriptSettings(
+            project.root, options.script_arguments(config), import_path, judge_for
+        )
+        self._timers_of = functools.cache(
+            lambda source, test: discovery.test_timers(source, [test])
+        )
+        self._running: _CasesOfTest | None = None
+        self._until_concluded = ExitStack()
+        interception.install()
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_collect_file(
+        self, file_path: Path, parent: pytest.Collector
+    ) -> Generator[None, Sequence[pytest.Collector], Sequence[pytest.Collector]]:
+        collectors = yield
+        named = parent.session.isinitpath(file_path)
+        # A project's plain `pytest` is for its unit tests, even with the ini setting.
+        asked_for = options.is_run_command(self._config) or options.names_paths(self._config)
+        is_python = file_path.suffix == ".py" and file_path.name not in discovery.NEVER_SCRIPTS
+        if not (asked_for and is_python) or is_shipped(file_path):
+            return collectors
+        source = self._sources[file_path]
+        is_module = any(isinstance(one, pytest.Module) for one in collectors)
+        is_test_name = functools.partial(pytest_private.is_test_name, self._config)
+        tests = discovery.tests_in(source, is_test_name) if is_module else []
+        runs = bool(discovery.script_timers(source, tests))
+        if named:
+            # Its tests may be imported or generated.
+            runs |= not tests and not pytest_private.is_test_file(self._config, file_path)
+        elif runs and not is_module:
+            runs = not discovery.is_helper(source, self._sources)
+        elif source.is_broken and not is_module:
+            runs = True  # so that it fails, and says why
+        if not runs and (is_module or not source.has_main_guard):
+            return collectors
+        script = ScriptFile.from_parent(parent, path=file_path, settings=self._settings, runs=runs)
+        return [*(collectors if tests else ()), script]
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_collection_modifyitems(
+        self, items: list[pytest.Item]
+    ) -> Generator[None, None, None]:
+        scripts = [item for item in items if isinstance(item, Script)]
+        if self._settings.arguments and not scripts:
+            raise pytest.UsageError("--perf-script-args was given, and no script was found.")
+        for item in items:
+            if self.may_time(item):
+                markers.count_as_timed(item)
+        if scripts and (expression := self._config.getoption("keyword").strip()):
+            for script in scripts:
+                script.selects = selection.selector(script, expression)
+            selection.admit(scripts, items, expression)
+        return (yield)
+
+    # Innermost, so that the test's judge can be made, and a fixture's timings are the test's.
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None, None, None]:
+        if not isinstance(item, Script) and not is_shipped(item.path):
+            judge = functools.partial(self._judge_for, item)
+            self._running = _CasesOfTest(item, self._project.module(item.path), judge)
+            code = getattr(inspect.unwrap(getattr(item, "obj", object)), "__code__", None)
+            self._until_concluded.enter_context(interception.adopting(self._running, code))
+        return (yield)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_fixture_setup(
+        self, request: pytest.FixtureRequest
+    ) -> Generator[None, object, object]:
+        value = yield
+        if self._running and benchmark_private.is_fixture(value) and self._times_benchmarks():
+            has_others = {"perf", "codegen"} & set(request.node.fixturenames)
+            adopt_fixture(value, "benchmark" if has_others else None)
+        return value
+
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_runtest_call(self) -> Generator[None, None, None]:
+        try:
+            return (yield)
+        finally:
+            if self._running and self._running.cases:
+                self._running.cases.hand_over()
+            self.pytest_runtest_teardown()
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_teardown(self) -> None:
+        self._running = None
+        self._until_concluded.close()
+
+    def _times_benchmarks(self) -> bool:
+        option = self._config.option
+        return bool(option.benchmark_enable or not option.benchmark_disable)
+
+    def may_time(self, item: pytest.Item) -> bool:
+        """`ab` asks this too."""
+        if isinstance(item, Script) or "benchmark" in getattr(item, "fixturenames", ()):
+            return True
+        name = name_in_module(item).partition("::")[0].partition("[")[0]
+        return item.path.suffix == ".py" and bool(self._timers_of(self._sources[item.path], name))
