@@ -32,7 +32,7 @@ def run(arguments: tuple[str, ...]) -> None:
     \b
     Every argument goes to pytest, such as -k, -m and -v, and these:
       --perf-adopt           judge existing benchmarks, scripts too, as they stand
-      --perf-script-args=ARGS  the command line for each of those scripts
+      --perf-script-args=... the command line for each of those scripts
       --perf-update=KINDS    record new, faster or slower cases (comma-separated), or all
       --perf-baselines=DIR   the folder of baselines (default: baselines, in the project's root)
       --perf-no-baselines    measure only, as for `perfsuite compare`

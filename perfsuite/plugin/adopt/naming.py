@@ -110,7 +110,8 @@ def _joined(title: str, parts: Iterable[_Part]) -> str:
             if len(texts[at]) <= room:
                 room -= len(texts[at]) + 2
                 shown.add(at)
-        start = ", ".join(texts[at] for at in sorted(shown)) or f"{inside[: room - 1]}…"
+        in_order = sorted(shown, key=lambda at: (parts[at].rank, at))
+        start = ", ".join(texts[at] for at in in_order) or f"{inside[: room - 1]}…"
         inside = f"{start} #{hashlib.sha256(inside.encode(errors='replace')).hexdigest()[:6]}"
     name = f"{title}[{inside}]" if title and inside else title or inside
     return "".join(one if one.isprintable() else " " for one in name).strip() or "call"
