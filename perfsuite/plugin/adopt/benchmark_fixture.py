@@ -11,7 +11,7 @@ _Function = Callable[..., Any]
 
 
 def adopt_fixture(fixture: object, name: str | None) -> None:
-    adopted = _AdoptedFixture(fixture, CaseName(name, name))
+    adopted = _AdoptedFixture(fixture, CaseName((name,)))
     benchmark_private.replace_timing(fixture, adopted.call, adopted.pedantic)
 
 

@@ -65,13 +65,14 @@ class Site:
         names = (name for name in self._parameters.args if name not in left_out)
         return {name: self._locals[name] for name in names if name in self._locals}
 
-    def context(self) -> Iterator[str]:
-        """Quote the `with` blocks around the call, and what its result is assigned to."""
-        for node in self._path:
-            if isinstance(node, ast.With):
-                yield from (f"with {ast.unparse(one.context_expr)}" for one in node.items)
-            elif isinstance(node, ast.Assign):
-                yield f"as {ast.unparse(node.targets[0])}"
+    def with_blocks(self) -> list[str]:
+        items = (one for node in self._path if isinstance(node, ast.With) for one in node.items)
+        return [f"with {ast.unparse(one.context_expr)}" for one in items]
+
+    def results(self) -> list[str]:
+        """Quote what the call's result is assigned to."""
+        assignments = (node for node in self._path if isinstance(node, ast.Assign))
+        return [f"as {ast.unparse(node.targets[0])}" for node in assignments]
 
     def _loops(self) -> Iterator[ast.For | ast.comprehension]:
         for node, inner in itertools.pairwise(self._path):

@@ -32,7 +32,7 @@ class AdoptedCases:
         self._judge, self._selects = judge, selects
         self.module, self.test = judge.module, judge.test
         self._calls: list[_Call] = []
-        self._by_short_name: dict[str | None, list[_Call]] = defaultdict(list)
+        self._by_first_form: dict[str | None, list[_Call]] = defaultdict(list)
 
     @property
     def asked(self) -> int:
@@ -52,8 +52,8 @@ class AdoptedCases:
 
     def begin(self, name: CaseName) -> tuple[bool, str | None]:
         self._calls.append(call := _Call(name))
-        self._by_short_name[name.short].append(call)
-        self._name(self._by_short_name[name.short])
+        self._by_first_form[name.forms[0]].append(call)
+        self._name(self._by_first_form[name.forms[0]])
         call.selected = self._selects is None or self._selects(f"{call.name} {name.keywords}")
         if call.selected:
             self._judge.announce(call.name)
@@ -80,13 +80,14 @@ class AdoptedCases:
                 self._judge.leave_out(call.name, call.why_not)
 
     def _name(self, namesakes: list[_Call]) -> None:
-        longs = {call.given.long for call in namesakes}
-        # A long name that is on record stays, also when its namesakes leave the sweep.
-        use_long = len(longs) > 1 or any(map(self._judge.is_on_record, longs))
-        totals = Counter(call.given.long for call in namesakes)
+        sharing = Counter(form for call in namesakes for form in enumerate(call.given.forms))
         seen: Counter[str | None] = Counter()
         for call in namesakes:
-            seen[call.given.long] += 1
-            name, number = call.given.long if use_long else call.given.short, seen[call.given.long]
-            call.name = name if number == 1 else f"{name} ({number})"
-            call.is_alike = totals[call.given.long] > 1
+            forms = call.given.forms
+            counts = [sharing[form] for form in enumerate(forms)]
+            distinct = forms[counts.index(counts[-1]) :]
+            # A longer form that is on record stays, also when its namesakes leave the sweep.
+            name = next(filter(self._judge.is_on_record, reversed(distinct)), distinct[0])
+            seen[name] += 1
+            call.name = name if seen[name] == 1 else f"{name} ({seen[name]})"
+            call.is_alike = counts[-1] > 1

@@ -10,9 +10,9 @@ from perfsuite.plugin.adopt.call_sites import Site
 from perfsuite.plugin.adopt.protocol import CaseName
 from perfsuite.plugin.adopt.timed_code import TimedCode
 
-_MAX_SHOWN = 80  # what does not fit is covered by a digest
+_MAX_SHOWN, _MAX_PART = 80, 40  # what does not fit is covered by a digest
 # Which parts are shown first where not all fit.
-_LABEL, _LOOP, _ARGUMENT, _CODE, _FIELD = range(5)
+_LABEL, _LOOP, _DIFFERENCE, _ARGUMENT, _CODE, _FIELD = range(6)
 
 
 class Labels(NamedTuple):
@@ -47,13 +47,18 @@ def name_case(sites: Sequence[Site], timed: object, code: str, labels: Labels) -
         parts.append(_Part(_CODE, code))
         is_named = helpers < len(sites) and not sites[helpers].is_test
         title = sites[helpers].function.replace("<module>", "") if is_named else ""
-    more = [*loops, _Part(_LOOP, code)] if labels.title else []
-    for at, site in enumerate(sites):
-        more += _arguments(site, calls_timer=at == 0)
-        more += [_Part(_LOOP, text) for text in site.context()]
-    more += [_Part(_LOOP, labels.method)] if labels.method else []
     keywords = " ".join((title, *(part.text for part in parts)))
-    return CaseName(_joined(title, parts), _joined(title, [*parts, *more]), keywords)
+    forms = [_joined(title, parts)]
+    for texts in (
+        [code] if labels.title else [],
+        [*(part.text for part in loops), *filter(None, [labels.method])],
+        [text for site in sites for text in site.with_blocks()],
+        [p.text for at, site in enumerate(sites) for p in _arguments(site, calls_timer=at == 0)],
+        [text for site in sites for text in site.results()],
+    ):
+        parts += [_Part(_DIFFERENCE, text) for text in texts]
+        forms.append(_joined(title, parts))
+    return CaseName(tuple(forms), keywords)
 
 
 def _is_caller(site: Site, timed: object) -> bool:
@@ -102,19 +107,23 @@ def _is_in(labels: str, part: _Part) -> bool:
 
 def _joined(title: str, parts: Iterable[_Part]) -> str:
     parts = _without_repeats(parts)
-    texts = [part.text for part in parts]
-    inside = ", ".join(texts)
+    inside = ", ".join(part.text for part in parts)
     if len(inside) > _MAX_SHOWN:
+        texts = [_cut(part.text) for part in parts]
         room, shown = _MAX_SHOWN - 8, set()
         for at in sorted(range(len(parts)), key=lambda at: (parts[at].rank, -at)):
             if len(texts[at]) <= room:
                 room -= len(texts[at]) + 2
                 shown.add(at)
         in_order = sorted(shown, key=lambda at: (parts[at].rank, at))
-        start = ", ".join(texts[at] for at in in_order) or f"{inside[: room - 1]}…"
+        start = ", ".join(texts[at] for at in in_order)
         inside = f"{start} #{hashlib.sha256(inside.encode(errors='replace')).hexdigest()[:6]}"
     name = f"{title}[{inside}]" if title and inside else title or inside
     return "".join(one if one.isprintable() else " " for one in name).strip() or "call"
+
+
+def _cut(text: str) -> str:
+    return text if len(text) <= _MAX_PART else f"{text[: _MAX_PART - 1]}…"
 
 
 def _without_repeats(parts: Iterable[_Part]) -> list[_Part]:

@@ -10,9 +10,9 @@ STACK_SIGNAL = signal.SIGUSR1  # has a script write its stacks to its crash log
 
 
 class CaseName(NamedTuple):
-    short: str | None
-    long: str | None  # for where two calls have one short name
-    keywords: str = ""  # for -k: all that the short name stands for
+    # Ever longer, each with all of the last. One after the first is for where calls share a name.
+    forms: tuple[str | None, ...]
+    keywords: str = ""  # for -k: all that the first form stands for
 
 
 class Cases(Protocol):

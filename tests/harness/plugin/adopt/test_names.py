@@ -227,7 +227,15 @@ def test_calls_that_look_alike_are_told_apart_in_any_order(names):
     forward, backward = names("\n".join(calls)), names("\n".join(calls[::-1]))
     assert forward == backward[::-1]
     assert len(set(forward)) == 3
-    assert names(calls[2], on_record=forward) == forward[2:]
+    assert names(calls[0], on_record=forward) == forward[:1]
+
+
+def test_a_call_keeps_its_name_when_it_is_repeated_in_a_with_block(names):
+    call = "do_bench(lambda: add(1))"
+    assert names(f"with torch.no_grad(): {call}\n{call}") == [
+        "add(1), with torch.no_grad()",
+        "add(1)",
+    ]
 
 
 def test_two_timings_at_one_point_of_a_plot_are_told_apart_in_any_order(names):
