@@ -10,6 +10,7 @@ from perfsuite.cli.compare import compare
 from perfsuite.cli.counters import counters
 from perfsuite.cli.doctor import doctor
 from perfsuite.cli.history import history
+from perfsuite.cli.init import init
 from perfsuite.cli.prune import prune
 from perfsuite.cli.report import report
 from perfsuite.cli.resolve import resolve
@@ -17,7 +18,10 @@ from perfsuite.cli.run import run
 
 
 @click.group(
-    commands=[run, report, compare, ab, bisect, history, counters, accept, prune, resolve, doctor],
+    commands=[
+        *(init, run, report, compare, ab, bisect, history, counters),
+        *(accept, prune, resolve, doctor),
+    ],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(perfsuite.__version__, prog_name="perfsuite")

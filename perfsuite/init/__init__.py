@@ -1,0 +1,1 @@
+"""`perfsuite init`: plans the files that add perfsuite to a repository."""

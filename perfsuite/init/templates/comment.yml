@@ -1,0 +1,1 @@
+../../../examples/ci/workflows/comment.yml
