@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from importlib import import_module
 from types import SimpleNamespace
 from typing import Any
 from unittest.mock import patch
@@ -11,9 +12,9 @@ import triton
 from triton.backends.compiler import GPUTarget
 from triton.compiler import make_backend
 from triton.runtime.autotuner import Autotuner
-from triton.runtime.cache import triton_key
 from triton.runtime.jit import JITFunction
 
+from perfsuite.gpu import triton_release
 from perfsuite.hardware.devices import Device
 
 Answer = Callable[[Any], Callable[..., Any]]  # makes a function that returns this value
@@ -22,6 +23,9 @@ REGISTERS_PER_SM = 65536
 SKIPPED_BY_AUTOTUNER = ("CompileTimeAssertionFailure", "PTXASError")
 
 _RUN = JITFunction.run  # from before any interception
+_BEFORE_3_5 = triton_release.installed() < (3, 5)
+ACTIVE_DRIVER = "active" if _BEFORE_3_5 else "_active"
+KEY_MODULE = "triton.compiler.compiler" if _BEFORE_3_5 else "triton.runtime.cache"
 
 
 def driver_for(card: Device, place: torch.device, answer: Answer) -> AbstractContextManager[object]:
@@ -43,7 +47,7 @@ def driver_for(card: Device, place: torch.device, answer: Answer) -> AbstractCon
         get_benchmarker=answer(triton.testing.do_bench),
         utils=SimpleNamespace(get_device_properties=answer(properties)),
     )
-    return patch.object(triton.runtime.driver, "_active", driver)
+    return patch.object(triton.runtime.driver, ACTIVE_DRIVER, driver)
 
 
 @contextmanager
@@ -78,7 +82,7 @@ def each_config(
 
 def prepare_to_fork() -> None:
     """Each fork would otherwise hash the whole compiler, and ask ptxas for its version."""
-    triton_key()
+    import_module(KEY_MODULE).triton_key()
     make_backend(triton.runtime.driver.active.get_current_target()).hash()
 
 

@@ -6,9 +6,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from perfsuite.gpu import triton_release
 from perfsuite.gpu.query import current_device
-from perfsuite.kernels.attention import attention, attention_backward, hopper_attention
-from perfsuite.kernels.attention.hopper_attention_backward import specialised_backward
+from perfsuite.kernels.attention import attention, attention_backward
+
+GLUON_TRITON = (3, 6)
+if triton_release.installed() >= GLUON_TRITON:
+    from perfsuite.kernels.attention import hopper_attention
+    from perfsuite.kernels.attention.hopper_attention_backward import specialised_backward
 
 SMALL_TILES = attention.Blocking(64, 64, warps=4, stages=3)
 
@@ -42,7 +47,10 @@ def backward(
 
 
 def _is_hopper_half(q: Tensor) -> bool:
-    return current_device().has("wgmma") and q.element_size() == 2
+    suited = current_device().has("wgmma") and q.element_size() == 2
+    if suited:  # the plain kernels must not be recorded under the specialised ones' names
+        triton_release.require(GLUON_TRITON, "Hopper's attention in Gluon")
+    return suited
 
 
 class _Attention(torch.autograd.Function):
