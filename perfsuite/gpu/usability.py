@@ -3,6 +3,8 @@
 import functools
 import os
 import re
+import shlex
+import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,6 +14,7 @@ from perfsuite.gpu import cards
 _PCI_DEVICES = Path("/sys/bus/pci/devices")
 _NVIDIA_VENDOR, _DISPLAY_CLASS = "0x10de", "0x03"
 _INSTALL = "see https://pytorch.org/get-started/locally"
+CUDA_12_TORCH = "torch==2.10.0"  # the last release whose default build is for CUDA 12
 
 
 def check() -> None:
@@ -82,12 +85,21 @@ def _start_failure(driver_cuda: int | None) -> str | None:
             major, minor = driver_cuda // 1000, driver_cuda % 1000 // 10
             return (
                 f"it is built for CUDA {built_for}, and the driver supports up to CUDA "
-                f"{major}.{minor}. Upgrade the driver, or install a build of torch for CUDA "
-                f"{major} ({_INSTALL})"
+                f"{major}.{minor}. Upgrade the driver{_older_build(major)}"
             )
         said = str(error).partition("\n")[0].removesuffix(".")
         return f'CUDA does not start ("{said}"). Check CUDA_VISIBLE_DEVICES and nvidia-smi'
     return None
+
+
+def _older_build(major: int) -> str:
+    if major < 12:  # no supported torch is built for it
+        return ""
+    any_build = f"install a build of torch for CUDA {major} ({_INSTALL})"
+    if major > 12:
+        return f", or {any_build}"
+    command = f"{shlex.quote(sys.executable)} -m pip install {CUDA_12_TORCH}"
+    return f", or {any_build}, as `{command}` does"
 
 
 def _missing_kernels() -> str | None:

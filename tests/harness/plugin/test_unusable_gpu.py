@@ -47,6 +47,8 @@ def machine(monkeypatch, tmp_path):
     ("state", "words"),
     [
         ({}, "built for CUDA 13.0, and the driver supports up to CUDA 12.8. Upgrade the driver"),
+        ({}, "-m pip install torch==2.10.0` does. To run"),
+        ({"driver": 11080}, "up to CUDA 11.8. Upgrade the driver. To run"),
         ({"cuda": None}, "a build without CUDA. Install a CUDA build"),
         ({"nvml": pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH}, 'version mismatch". Reboot'),
         ({"nvml": pynvml.NVML_ERROR_DRIVER_NOT_LOADED, "on_bus": True}, "Not Loaded"),
