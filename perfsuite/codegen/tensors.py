@@ -128,6 +128,7 @@ class _CudaImplementations(TorchDispatchMode):
             with torch._C.DisableTorchFunction():  # torch's own code must see the true devices
                 return func(*args, **kwargs or {})
         keys = torch._C.DispatchKeySet(torch._C.DispatchKey.CUDA)
-        kernel = torch.library.get_kernel(func, "CUDA")
+        get_kernel = getattr(torch.library, "get_kernel", None)  # from torch 2.9 on
+        kernel = get_kernel(func, "CUDA").call_boxed if get_kernel else func.redispatch
         with torch._C._EnableTorchFunction(), _OnCuda(self._place), self:
-            return kernel.call_boxed(keys, *args, **kwargs or {})
+            return kernel(keys, *args, **kwargs or {})

@@ -2,8 +2,9 @@
 
 import sys
 from collections.abc import Callable, Collection, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
-from types import CodeType
+from types import CodeType, FrameType
 from typing import Any
 
 import torch
@@ -40,7 +41,28 @@ def saved_by(node: Any) -> Iterator[torch.Tensor]:
     except RuntimeError:  # an earlier backward pass has freed them
         return
     # Unpacking would run the hooks, which may recompute a checkpointed forward pass.
-    yield from (one.data for one in saved if isinstance(one.data, torch.Tensor))
+    if hasattr(torch._C._autograd.SavedTensor, "data"):
+        found = [one.data for one in saved]
+    else:
+        with ThreadPoolExecutor(1) as thread:  # leaves this thread's profiler alone
+            found = thread.submit(_unpacked_unless_hooked, node).result()
+    yield from (one for one in found if isinstance(one, torch.Tensor))
+
+
+def _unpacked_unless_hooked(node: Any) -> list[Any]:
+    """Older releases show a saved tensor only by unpacking it, so stop any hook as it is called."""
+
+    def stop_hook(frame: FrameType, event: str, argument: object) -> None:
+        if event == "call":
+            raise RuntimeError
+
+    sys.setprofile(stop_hook)
+    try:
+        return list(node.saved_tensors)
+    except RuntimeError:
+        return []
+    finally:
+        sys.setprofile(None)
 
 
 def past_recompile_limit(executed: Collection[CodeType]) -> str | None:

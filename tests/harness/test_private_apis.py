@@ -38,6 +38,20 @@ def test_torch_private_api(tmp_path):
     assert "ours" in {one["name"] for one in events}
 
 
+def test_looking_for_saved_tensors_runs_no_hook():
+    unpacked = []
+
+    def unpack(packed):
+        unpacked.append(packed)
+        return packed[0]
+
+    with torch.autograd.graph.saved_tensors_hooks(lambda tensor: [tensor], unpack):
+        y = Saving.apply(torch.ones(2, requires_grad=True))
+    assert (list(torch_internals.saved_by(y.grad_fn)), unpacked) == ([], [])
+    assert y.grad_fn.saved_tensors[0] is not None
+    assert len(unpacked) == 1
+
+
 def test_inductor_private_api():
     from torch._inductor.runtime.triton_heuristics import CachingAutotuner, TritonCompileResult
 
