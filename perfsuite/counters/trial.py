@@ -3,6 +3,8 @@
 import sys
 from typing import Any
 
+from perfsuite.gpu import cuda_driver
+
 _EMPTY_KERNEL = b"""
 .version 6.3
 .target sm_75
@@ -12,8 +14,7 @@ _EMPTY_KERNEL = b"""
 
 
 def main() -> None:
-    from cuda.bindings import driver
-
+    driver = cuda_driver.api()
     _checked(driver.cuInit(0))
     context = _checked(driver.cuDevicePrimaryCtxRetain(_checked(driver.cuDeviceGet(0))))
     _checked(driver.cuCtxSetCurrent(context))

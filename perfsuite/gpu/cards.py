@@ -3,13 +3,14 @@
 import functools
 import uuid
 
+from perfsuite.gpu import cuda_driver
+
 
 @functools.cache
 def visible_gpus() -> tuple[str, ...]:
     """Return their UUIDs in torch's order, which follows CUDA_VISIBLE_DEVICES."""
     try:
-        from cuda.bindings import driver
-
+        driver = cuda_driver.api()
         (failed,) = driver.cuInit(0)
     except (ImportError, OSError, RuntimeError):  # there is no driver
         return ()

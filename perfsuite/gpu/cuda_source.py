@@ -9,9 +9,10 @@ from typing import Any
 
 import torch
 
-from perfsuite.gpu import binary, nvcc, nvrtc
+from perfsuite.gpu import binary, cuda_driver, nvcc, nvrtc
 from perfsuite.gpu.compilation import CompileError as CompileError
 from perfsuite.gpu.compilation import Cubin, OldCompilerError, Unit
+from perfsuite.gpu.cuda_driver import api as _driver
 from perfsuite.gpu.query import current_device
 from perfsuite.model.code import Code
 
@@ -44,7 +45,7 @@ class CudaKernel:
 
     def code(self, capability: int, threads: int) -> Code:
         """Describe the kernel as compiled for a capability such as 90. This needs no GPU."""
-        kernels = binary.read_cubin(_compile_file(self.path, capability), capability)
+        kernels = binary.read_cubin(_compile_file(self.path, capability).data, capability)
         code = next(kernel for kernel in kernels if kernel.name == self.name)
         return binary.as_launched(code, capability, threads, self.shared_bytes)
 
@@ -84,22 +85,22 @@ def compile_unit(unit: Unit, capability: int) -> Cubin:
 
 
 @functools.cache
-def _compile_file(path: Path, capability: int) -> bytes:
-    return compile_text(path.read_text("utf-8"), path, capability)
-
-
-@functools.cache
-def _driver() -> Any:
-    from cuda.bindings import driver  # not installed on systems that have no CUDA
-
-    return driver
+def _compile_file(path: Path, capability: int) -> Cubin:
+    return compile_unit(Unit(path.read_text("utf-8"), path), capability)
 
 
 @functools.cache
 def _module(path: Path, device_index: int) -> Any:
     torch.cuda.synchronize(device_index)  # makes torch's context current for the driver
     major, minor = torch.cuda.get_device_capability(device_index)
-    return _checked(_driver().cuModuleLoadData(_compile_file(path, major * 10 + minor)))
+    cubin = _compile_file(path, major * 10 + minor)
+    built_for, runs = cubin.version.partition(".")[0], cuda_driver.cuda_major()
+    if built_for.isdigit() and int(built_for) > runs:
+        raise RuntimeError(
+            f"Only {cubin.tool} {cubin.version} compiles {path.name}, and the driver runs CUDA "
+            f"{runs}. Upgrade the driver, or install nvidia-cuda-nvrtc-cu{runs}."
+        )
+    return _checked(_driver().cuModuleLoadData(cubin.data))
 
 
 @functools.cache

@@ -7,6 +7,7 @@ which may be older than the target, and cuda-bindings can use no other after tha
 import ctypes
 import functools
 import os
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -88,8 +89,22 @@ def _compilers() -> Iterator[Nvrtc]:
 
     paths = cuda_headers.in_package("nvidia", "*/lib/libnvrtc.so.*")
     with suppress(pathfinder.DynamicLibNotFoundError):
-        paths.insert(0, Path(pathfinder.load_nvidia_dynamic_lib("nvrtc").abs_path))
+        own = _of_cuda_12_torch() or pathfinder.load_nvidia_dynamic_lib("nvrtc").abs_path
+        paths.insert(0, Path(own))
     return map(_load, dict.fromkeys(map(Path.resolve, paths)))
+
+
+def _of_cuda_12_torch() -> str | Path | None:
+    """pathfinder prefers pip's NVRTC of CUDA 13, whose binaries a CUDA 12 driver refuses."""
+    import torch
+
+    if not str(torch.version.cuda).startswith("12."):
+        return None
+    with suppress(OSError):  # a build that uses the system's toolkit may not have loaded it yet
+        ctypes.CDLL("libnvrtc.so.12")
+    maps = os.fsdecode(Path("/proc/self/maps").read_bytes())
+    loaded = re.findall(r"/.*/libnvrtc\.so\.12[.\d]*$", maps, re.MULTILINE)
+    return next(iter(loaded or cuda_headers.in_package("nvidia", "*/lib/libnvrtc.so.12")), None)
 
 
 _load = functools.cache(Nvrtc)

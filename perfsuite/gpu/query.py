@@ -3,12 +3,12 @@
 import functools
 import hashlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import torch
 
-from perfsuite.gpu import nvml
+from perfsuite.gpu import cuda_driver, nvml
 from perfsuite.hardware.devices import NO_GPU, Device
 
 _TARGETS: list[Callable[[], Device]] = []  # the last answers, in every thread
@@ -53,6 +53,7 @@ def _describe(index: int) -> Device:
     # A slice must not be held to the whole GPU's datasheet and baselines.
     if "MIG" not in name and nvml.is_slice(str(properties.uuid)):
         name += f" MIG {properties.multi_processor_count} SMs"
+    clock_khz, memory_khz, bus_bits = _clocks_and_bus(properties, index)
     return Device(
         name=name,
         sm_count=properties.multi_processor_count,
@@ -60,8 +61,17 @@ def _describe(index: int) -> Device:
         memory_bytes=properties.total_memory,
         shared_limit=properties.shared_memory_per_block_optin,
         capability=properties.major * 10 + properties.minor,
-        clock_hz=properties.clock_rate * 1e3,
-        # Two transfers a clock; the clock is in kHz and the bus in bits.
-        memory_bandwidth=2 * properties.memory_clock_rate * 1e3 * properties.memory_bus_width / 8,
+        clock_hz=clock_khz * 1e3,
+        memory_bandwidth=2 * memory_khz * 1e3 * bus_bits / 8,  # two transfers a clock
         link_bandwidth=0 if on_grace else nvml.link_bandwidth(str(properties.uuid)),
     )
+
+
+def _clocks_and_bus(properties: Any, index: int) -> list[int]:
+    with suppress(AttributeError):  # older releases of torch do not report these
+        return [properties.clock_rate, properties.memory_clock_rate, properties.memory_bus_width]
+    driver = cuda_driver.api()
+    names = ("CLOCK_RATE", "MEMORY_CLOCK_RATE", "GLOBAL_MEMORY_BUS_WIDTH")
+    wanted = (getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}") for name in names)
+    _, device = driver.cuDeviceGet(index)
+    return [driver.cuDeviceGetAttribute(one, device)[1] or 0 for one in wanted]

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import torch
 
+from perfsuite.gpu import cuda_driver
 from perfsuite.gpu.cuda_source import CudaKernel
 from perfsuite.gpu.query import current_device
 
@@ -54,8 +55,7 @@ def release_kept_lines() -> None:
 
     They would outlast any amount of reading. This does not wait for the stream.
     """
-    from cuda.bindings import driver  # not installed on systems that have no CUDA
-
+    driver = cuda_driver.api()
     driver.cuCtxResetPersistingL2Cache()  # a GPU that refuses, such as a MIG slice, keeps none
 
 

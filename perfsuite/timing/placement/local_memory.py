@@ -6,6 +6,7 @@ kernel's time. It would stay there for the life of a process, so all rounds woul
 
 import torch
 
+from perfsuite.gpu import cuda_driver
 from perfsuite.model.records import Facts
 
 # The block and its filler exist side by side, and the call still needs room.
@@ -20,8 +21,7 @@ def should_move(facts: Facts) -> bool:
 
 def displace() -> list[torch.Tensor]:
     """Have the driver allocate the block anew, and return a tensor that fills its old place."""
-    from cuda.bindings import driver  # not installed on systems that have no CUDA
-
+    driver = cuda_driver.api()
     stack = driver.CUlimit.CU_LIMIT_STACK_SIZE
     refused, thread_bytes = driver.cuCtxGetLimit(stack)
     if refused:

@@ -1,7 +1,6 @@
 """Gaps between rounds' tensors, and moving local memory on a made-up driver."""
 
 import enum
-import sys
 import weakref
 from types import SimpleNamespace
 
@@ -113,7 +112,7 @@ class Driver:
 def driver(monkeypatch):
     fake = Driver()
     fake.cuCtxGetLimit, fake.cuCtxSetLimit = fake.get_limit, fake.set_limit
-    monkeypatch.setitem(sys.modules, "cuda.bindings", SimpleNamespace(driver=fake))
+    monkeypatch.setattr("perfsuite.gpu.cuda_driver.api", lambda: fake)
     monkeypatch.setattr(local_memory, "_resident_threads", lambda: 100)
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda: (fake.free_bytes, 2**30))
     monkeypatch.setattr(torch.cuda, "empty_cache", lambda: setattr(fake, "cached", False))
