@@ -2,7 +2,8 @@
 
 import re
 
-from perfsuite.gpu.compilation import OldCompilerError
+# The suite's kernels are tuned, and its bounds measured, from this release on.
+TUNED_FOR = (3, 6)
 
 
 def installed() -> tuple[int, int]:
@@ -12,8 +13,8 @@ def installed() -> tuple[int, int]:
     return int(major), int(minor)
 
 
-def require(least: tuple[int, int], what: str) -> None:
-    if (found := installed()) < least:
-        raise OldCompilerError(
-            f"{what} needs Triton {least[0]}.{least[1]} or later, and this is {found[0]}.{found[1]}"
-        )
+def too_old_for_tuned_kernels() -> str | None:
+    """Give the reason to skip them. Earlier releases spill, widen FP8, or lack Gluon's WGMMA."""
+    if installed() >= TUNED_FOR:
+        return None
+    return "needs Triton {}.{} or later, and this is {}.{}".format(*TUNED_FOR, *installed())

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import pytest
 
 from perfsuite import current_device
+from perfsuite.gpu import triton_release
 
 # For each GPU that the project has measured: the least roofline share of each case.
 LEAST_SHARES = json.loads(Path(__file__).with_name("least_shares.json").read_text("utf-8"))
@@ -23,12 +24,14 @@ class Card:
     def __init__(self, test_id):
         self._test_id = test_id
         self._device = current_device()
-        self.measured = self._device.name in (REFERENCE_CARD, *LEAST_SHARES)
+        # Under an older Triton, the project has measured no GPU.
+        self._name = None if triton_release.too_old_for_tuned_kernels() else self._device.name
+        self.measured = self._name in (REFERENCE_CARD, *LEAST_SHARES)
 
     def share(self, name=None):
         """The least roofline share of this test's measurement of that name."""
         case = f"{self._test_id}::{name}" if name else self._test_id
-        own = LEAST_SHARES.get(self._device.name, {})
+        own = LEAST_SHARES.get(self._name, {})
         reference = LEAST_SHARES.get(REFERENCE_CARD, {})
         return own.get(case, max(CAUTION * reference.get(case, 0), LEAST_OF_ALL))
 
@@ -39,7 +42,7 @@ class Card:
         helps the twins that wait for memory, so there several effects are smaller.
         """
         tight = {REFERENCE_CARD: measured, "NVIDIA H200": measured if h200 is None else h200}
-        own = tight.get(self._device.name)
+        own = tight.get(self._name)
         return elsewhere if own is None else own
 
     def fit(self, count, bytes_each):
@@ -65,6 +68,12 @@ def card(request):
         request.applymarker(pytest.mark.perf_note(f"path only ever compiled for sm_{major}{minor}"))
     yield Card(f"{request.path.stem}::{request.node.name}")
     torch.cuda.empty_cache()
+
+
+@pytest.fixture
+def recent_triton():
+    if reason := triton_release.too_old_for_tuned_kernels():
+        pytest.skip(reason)
 
 
 class Target(NamedTuple):

@@ -15,6 +15,8 @@ from perfsuite.kernels.attention import (
     tuned_attention,
 )
 
+pytestmark = pytest.mark.usefixtures("recent_triton")
+
 HEADS = 16
 # Naive attention rounds its scores to 16 bits before the softmax, which the others do not.
 NAIVE_RTOL = 2e-2

@@ -65,6 +65,7 @@ def attention_case(measure, shape):
     return measure(tuned_attention.forward, q, k, v, shape.causal, expect=expect, work=work)
 
 
+@pytest.mark.usefixtures("recent_triton")
 def test_attention(perf):
     lengths, head_sizes = st.integers(512, 4096), st.sampled_from([64, 128])
     shapes = st.builds(Heads, st.integers(1, 4), lengths, head_sizes, st.booleans())

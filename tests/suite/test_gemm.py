@@ -11,6 +11,8 @@ from perfsuite.kernels import shapes
 from perfsuite.kernels.gemm import gemm
 from perfsuite.kernels.gemm.gemm import Tiling
 
+pytestmark = pytest.mark.usefixtures("recent_triton")
+
 BF16 = pytest.param(torch.bfloat16, id="bf16")
 FP16 = pytest.param(torch.float16, id="fp16")
 E4M3 = pytest.param(torch.float8_e4m3fn, id="e4m3", marks=pytest.mark.requires_gpu("fp8"))

@@ -10,6 +10,8 @@ from perfsuite.kernels.gemm import gemm
 from perfsuite.kernels.quantized import four_bit, low_precision, quantise, scaled_fp8
 from perfsuite.kernels.serving import gemv
 
+pytestmark = pytest.mark.usefixtures("recent_triton")
+
 over_fp8 = pytest.mark.parametrize(
     "dtype", [torch.float8_e4m3fn, torch.float8_e5m2], ids=["e4m3", "e5m2"]
 )

@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 
 from perfsuite.gpu import triton_release
+from perfsuite.gpu.compilation import OldCompilerError
 from perfsuite.gpu.query import current_device
 from perfsuite.kernels.attention import attention, attention_backward
 
-GLUON_TRITON = (3, 6)
-if triton_release.installed() >= GLUON_TRITON:
+if not triton_release.too_old_for_tuned_kernels():
     from perfsuite.kernels.attention import hopper_attention
     from perfsuite.kernels.attention.hopper_attention_backward import specialised_backward
 
@@ -48,8 +48,9 @@ def backward(
 
 def _is_hopper_half(q: Tensor) -> bool:
     suited = current_device().has("wgmma") and q.element_size() == 2
-    if suited:  # the plain kernels must not be recorded under the specialised ones' names
-        triton_release.require(GLUON_TRITON, "Hopper's attention in Gluon")
+    # The plain kernels must not be recorded under the specialised ones' names.
+    if suited and (reason := triton_release.too_old_for_tuned_kernels()):
+        raise OldCompilerError(f"Hopper's attention {reason}")
     return suited
 
 

@@ -156,7 +156,7 @@ def test_a_launcher_may_size_its_grid_from_the_compiled_kernel():
 @pytest.mark.parametrize("raises", [False, True])
 def test_triton_and_torch_are_left_as_they_were(raises):
     def state():
-        triton_state = JITFunction.run, Autotuner.run, triton.runtime.driver._active
+        triton_state = JITFunction.run, Autotuner.run, dict(vars(triton.runtime.driver))
         caches = len(planted._axpy.device_caches)
         return *triton_state, caches, current_device(), torch.cuda.device, meta(1).is_cuda
 

@@ -13,7 +13,7 @@ from timed import record_of
 
 from perfsuite import current_device
 from perfsuite.codegen.launches import compile_launcher
-from perfsuite.gpu import binary
+from perfsuite.gpu import binary, triton_release
 from perfsuite.gpu.cuda_source import compile_text
 from perfsuite.hardware.architectures import architecture
 from perfsuite.hardware.occupancy import occupancy
@@ -48,6 +48,8 @@ def launches(place):
 
 @pytest.mark.parametrize("name", launches("meta"))
 def test_offline_facts_are_those_of_the_launched_kernel(name):
+    if name in ("specialised", "fp4") and (reason := triton_release.too_old_for_tuned_kernels()):
+        pytest.skip(reason)
     fn, *args = launches("meta")[name]
     (offline,) = compile_launcher(fn, tuple(args), {}, current_device()).kernels
     (launched,) = record_of(*launches("cuda")[name]).facts.kernels

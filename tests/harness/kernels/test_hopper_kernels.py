@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from types import SimpleNamespace
 
 import pytest
-import simulated_hopper
 import torch
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
@@ -15,8 +14,15 @@ from triton import knobs
 
 from perfsuite import current_device
 from perfsuite.codegen.launches import compile_launcher
-from perfsuite.gpu import binary
+from perfsuite.gpu import binary, triton_release
 from perfsuite.hardware.targets import TARGETS
+from perfsuite.timing.check.compare import mismatch
+
+if reason := triton_release.too_old_for_tuned_kernels():
+    pytest.skip(reason, allow_module_level=True)
+
+import simulated_hopper
+
 from perfsuite.kernels.attention import (
     attention,
     attention_backward,
@@ -25,7 +31,6 @@ from perfsuite.kernels.attention import (
     rings,
     tuned_attention,
 )
-from perfsuite.timing.check.compare import mismatch
 
 MODULES = (rings, hopper_attention, hopper_attention_backward)
 ON_HOPPER = current_device().has("wgmma")
