@@ -171,10 +171,12 @@ def _check(q: Tensor, cache: Cache) -> None:
 
 def decode_ref(q: Tensor, cache: Cache) -> Tensor:
     _, heads, page, size = cache.keys.shape
+    bits = torch.uint8 if cache.keys.element_size() == 1 else cache.keys.dtype
     outputs = []
     for query, pages, length in zip(q, cache.table, cache.lengths.tolist(), strict=True):
         keys, values = (
-            side[pages[: math.ceil(length / page)]]
+            side.view(bits)[pages[: math.ceil(length / page)]]  # torch 2.8 cannot index FP8
+            .view(side.dtype)
             .float()
             .transpose(0, 1)
             .flatten(1, 2)[:, :length]

@@ -40,6 +40,10 @@ loops = pytest.mark.skipif(
     INTERPRETED and Version(triton.__version__) < Version("3.7") and np.__version__ >= "2.4",
     reason="this interpreter cannot loop to a run-time bound with this NumPy",
 )
+descriptors = pytest.mark.skipif(
+    INTERPRETED and Version(triton.__version__) < Version("3.6"),
+    reason="this interpreter takes a descriptor's strides for bytes",
+)
 # On a GPU, most examples compile another specialisation.
 few = settings(max_examples=25 if INTERPRETED else 6)
 fewer = settings(max_examples=6)  # for the kernels that the interpreter is slowest on
@@ -108,6 +112,7 @@ def test_pointer_gemm(shape, dtype, a_layout, b_layout):
 
 
 @runnable
+@descriptors
 @loops
 @pytest.mark.skipif(not HAS_TMA, reason="needs tma")
 @few
@@ -122,6 +127,7 @@ def test_tma_gemm(shape, dtype, b_layout):
 
 
 @runnable
+@descriptors
 @loops
 @pytest.mark.skipif(not HAS_TMA, reason="needs tma")
 @fewer
@@ -136,6 +142,7 @@ def test_realigned_gemm(shape, dtype, a_layout, b_layout):
 
 
 @runnable
+@descriptors
 @loops
 @pytest.mark.skipif(not (INTERPRETED or current_device().has("wgmma")), reason="needs Hopper")
 @pytest.mark.parametrize(
@@ -262,6 +269,7 @@ def test_fp8_attention(blocks, size, scale):
 
 
 @runnable
+@descriptors
 @loops
 @fewer
 @given(st.tuples(sizes(300), sizes(300), sizes(20)), st.sampled_from([torch.int8, torch.float32]))
