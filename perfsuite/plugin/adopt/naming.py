@@ -109,7 +109,9 @@ def _joined(title: str, parts: Iterable[_Part]) -> str:
     parts = _without_repeats(parts)
     inside = ", ".join(part.text for part in parts)
     if len(inside) > _MAX_SHOWN:
-        texts = [_cut(part.text) for part in parts]
+        # The start of long code says little, and is shown only where nothing else would be.
+        last_cut = max(_DIFFERENCE, min(part.rank for part in parts))
+        texts = [_cut(part.text) if part.rank <= last_cut else part.text for part in parts]
         room, shown = _MAX_SHOWN - 8, set()
         for at in sorted(range(len(parts)), key=lambda at: (parts[at].rank, -at)):
             if len(texts[at]) <= room:
