@@ -1,35 +1,40 @@
-"""Sets the suite's least roofline shares, for the GPU of a run, 10% under what it measured.
+"""Sets the suite's least roofline shares, 10% under the slowest run on any GPU of a model.
 
-    python -m benchmarks.least_shares RUN
+    python -m benchmarks.least_shares
 
-A share that is set only ever rises. To lower one, delete it first, and say why in the commit.
+It reads the runs that `benchmarks.recorded_rounds` has kept, so delete those of a kernel that has
+since become faster. A case that is in none keeps its share.
 """
 
 import json
-import sys
+from collections import defaultdict
+from collections.abc import Iterable
 from pathlib import Path
 
-from perfsuite.model.records import Record
-from perfsuite.store.runs import read_run
+from benchmarks.recorded_rounds import SUITE_FOLDER, RecordedRun, runs_in
+from perfsuite.hardware.devices import model_key
 
 SHARES = Path(__file__).parents[1] / "tests/suite/least_shares.json"
 MARGIN = 0.1
 
 
-def main(run_file: str) -> None:
-    run = read_run(Path(run_file))
-    (device,) = run.devices
-    by_card = json.loads(SHARES.read_text("utf-8"))
-    shares = by_card.setdefault(device.name, {})
-    for case in run.cases:
-        record = case.record
-        timed = isinstance(record, Record) and record.roofline_share
-        if timed and case.judgement.verdict not in ("invalid", "inconclusive"):
-            least = float(f"{record.roofline_share * (1 - MARGIN):.3g}")
-            shares[record.id] = max(least, shares.get(record.id, 0))
-    SHARES.write_text(json.dumps(by_card, indent=2, sort_keys=True) + "\n", "utf-8")
-    print(f"{len(shares)} shares for the {device.name}")
+def least_shares(runs: Iterable[RecordedRun]) -> dict[str, float]:
+    reached: dict[str, list[float]] = defaultdict(list)
+    for run in runs:
+        for case, record in run.cases.items():
+            if record.min_share and record.roofline_share:
+                reached[case].append(record.roofline_share)
+    return {case: float(f"{min(shares) * (1 - MARGIN):.3g}") for case, shares in reached.items()}
+
+
+def main() -> None:
+    by_model = json.loads(SHARES.read_text("utf-8"))
+    for model, shares in by_model.items():
+        runs = runs_in(SUITE_FOLDER / model_key(model))
+        shares |= (found := least_shares(runs))
+        print(f"{model}: {len(found)} shares, from {len({run.gpu for run in runs})} GPUs")
+    SHARES.write_text(json.dumps(by_model, indent=2, sort_keys=True) + "\n", "utf-8")
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main()

@@ -1,5 +1,6 @@
 """What can be checked without a GPU of the scripts that are otherwise run only on one."""
 
+import json
 import math
 import subprocess
 import sys
@@ -8,6 +9,7 @@ from pathlib import Path
 import pytest
 from made_up import record
 
+from benchmarks import least_shares, recorded_rounds
 from benchmarks.ratios import ratios
 
 ROOT = Path(__file__).parents[2]
@@ -40,3 +42,12 @@ def test_a_ratio_is_the_peers_time_over_ours(test, family, kernels):
     found = ratios(record(time, noise=0, test=test, name=name) for name, time in times.items())
     assert list(found) == [(family, kernel, "cublas") for kernel in kernels]
     assert math.isclose(found[family, "tuned", "cublas"]["up"], 0.9)
+
+
+def test_each_shipped_share_is_that_of_the_slowest_gpu_on_record():
+    shipped = json.loads(least_shares.SHARES.read_text("utf-8"))["NVIDIA H100 80GB HBM3"]
+    runs = recorded_rounds.runs_in(recorded_rounds.SUITE_FOLDER / "h100-80gb-hbm3")
+    assert least_shares.least_shares(runs).items() <= shipped.items()
+    for run in runs:
+        for case, record in run.cases.items():
+            assert (record.roofline_share or 1) > shipped.get(case, 0), (run.started, case)
