@@ -22,7 +22,7 @@ def least_shares(runs: Iterable[RecordedRun]) -> dict[str, float]:
     reached: dict[str, list[float]] = defaultdict(list)
     for run in runs:
         for case, record in run.cases.items():
-            if record.min_share and record.roofline_share:
+            if record.roofline_share:
                 reached[case].append(record.roofline_share)
     return {case: float(f"{min(shares) * (1 - MARGIN):.3g}") for case, shares in reached.items()}
 

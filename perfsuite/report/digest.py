@@ -115,7 +115,7 @@ class Digest:
             return f"no regression in {counted(compared, 'case')}{changed}"
         if recorded := sum(case.recorded for case in self.cases):
             return f"recorded {counted(recorded, 'baseline')}"
-        return "but no case was compared with a baseline"
+        return "but no case was compared"
 
     def _reservation(self) -> str:
         if not self.not_gating or self.groups:
