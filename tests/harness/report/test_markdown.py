@@ -116,7 +116,7 @@ def test_a_comment_fits_whatever_it_holds(count, padding, kinds):
         (decide(record(), None, Policy(update=frozenset({"new"}))), "Passed: recorded 1 baseline"),
         (
             decide(record(min_share=0.5, roofline=Bound(80, "compute")), None, Policy()),
-            "Passed: but no case was compared with a baseline",
+            "Passed: but no case was compared",
         ),
         (
             decide(record(200), baseline(shipped=True), Policy()),
