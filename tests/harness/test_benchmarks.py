@@ -11,12 +11,16 @@ from made_up import record
 
 from benchmarks import least_shares, recorded_rounds
 from benchmarks.ratios import ratios
+from perfsuite.gpu import triton_release
 
 ROOT = Path(__file__).parents[2]
 
 
 def test_every_script_imports():
-    names = ", ".join(f"benchmarks.{path.stem}" for path in (ROOT / "benchmarks").glob("*.py"))
+    scripts = {path.stem for path in (ROOT / "benchmarks").glob("*.py")}
+    if triton_release.too_old_for_tuned_kernels():
+        scripts.remove("tuning")
+    names = ", ".join(f"benchmarks.{script}" for script in scripts)
     subprocess.run([sys.executable, "-c", f"import {names}"], cwd=ROOT, check=True)
 
 
