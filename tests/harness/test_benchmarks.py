@@ -53,5 +53,5 @@ def test_each_shipped_share_is_that_of_the_slowest_gpu_on_record():
     runs = recorded_rounds.runs_in(recorded_rounds.SUITE_FOLDER / "h100-80gb-hbm3")
     assert least_shares.least_shares(runs).items() <= shipped.items()
     for run in runs:
-        for case, record in run.cases.items():
-            assert (record.roofline_share or 1) > shipped.get(case, 0), (run.started, case)
+        for case, timed in run.cases.items():
+            assert (timed.roofline_share or 1) > shipped.get(case, 0), (run.started, case)
