@@ -51,7 +51,12 @@ def interleave(
 
 
 def doubts(found: Comparison, old: Variant, new: Variant, policy: Policy) -> tuple[str, ...]:
-    return (*provenance.doubts(old, new), *unpaired.doubts(found, old.name, policy))
+    changed = provenance.changed_files(old, new) if found.only_old and old.copy != new.copy else []
+    return (
+        *provenance.doubts(old, new),
+        *unpaired.doubts(found, old.name, policy),
+        *unpaired.vanished(found, changed),
+    )
 
 
 def judged(old: Sequence[Run], new: Sequence[Run], policy: Policy) -> Comparison:

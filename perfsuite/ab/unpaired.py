@@ -1,7 +1,9 @@
 """Finds the cases that only one side has, and behind which a slowdown could hide."""
 
-from collections.abc import Iterator
+import glob
+from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
+from pathlib import Path
 
 from perfsuite.compare.comparison import Comparison
 from perfsuite.compare.pairs import judge_pair
@@ -15,6 +17,20 @@ from perfsuite.units import first_few
 
 def doubts(found: Comparison, old_name: str, policy: Policy) -> list[str]:
     return [*_unmeasured(found, old_name), *_renamed(found, old_name, policy)]
+
+
+def vanished(found: Comparison, changed: Sequence[Path]) -> Iterator[str]:
+    """A benchmark may catch its kernel's error, or find the kernel missing, and carry on."""
+    tests = {id_of_test(found.cases[key]) for key in found.only_new}
+    gone = []
+    for key in (key for key in found.only_old if key not in found.lost):
+        case = found.old.cases[key][-1]
+        is_edited = any(name.match(f"{glob.escape(case.record.module)}.py") for name in changed)
+        is_adopted = isinstance(case.record, Record) and case.record.facts.adopted
+        if is_adopted and not is_edited and id_of_test(case) not in tests:
+            gone.append(key.id)
+    if gone and not found.new.interrupted:
+        yield f"{first_few(gone)} is no longer timed, though its benchmark's file is unchanged."
 
 
 def _unmeasured(found: Comparison, old_name: str) -> Iterator[str]:

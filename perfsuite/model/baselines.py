@@ -61,6 +61,10 @@ class CodeBaseline(Plain, frozen=True):
     operators: dict[str, Operators] = msgspec.field(default_factory=dict)
 
 
+def is_adopted(baseline: Baseline | CodeBaseline) -> bool:
+    return isinstance(baseline, Baseline) and baseline.facts.adopted
+
+
 def with_compiler(old: CodeBaseline | None, record: CodeRecord, *, shipped: bool) -> CodeBaseline:
     """Set one compiler's entry. The others stay, for the runs that use those versions."""
     if not old or (old.inputs, old.shipped) != (record.inputs, shipped):

@@ -63,6 +63,7 @@ class Facts(Plain, frozen=True):
     origins: tuple[Origin, ...] = ()
     input_values: dict[str, InputValues] = msgspec.field(default_factory=dict)  # by name
     choices: dict[str, Choice] = msgspec.field(default_factory=dict)  # by the kernel and its key
+    adopted: bool = False  # only --perf-adopt measures it
 
     @property
     def kernel_names(self) -> list[str]:

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from perfsuite.errors import FileError
+from perfsuite.model.baselines import is_adopted
 from perfsuite.model.problems import possible_tests
 from perfsuite.model.records import Subject
 from perfsuite.plugin.inventory import Inventory
@@ -76,6 +77,9 @@ class BaselineLookup:
                 for case_id, entry in self._own.entries(device, name).items():
                     if not entry.shipped and scope in possible_tests(case_id):
                         yield Place(device, name, case_id), entry
+
+    def adopted_within(self, test: str) -> list[Place]:
+        return [place for place, entry in self.entries_within(test) if is_adopted(entry)]
 
     def orphans(self, record: Subject, measured: Collection[str] | None) -> list[str]:
         """List this device's entries that nothing measures any more.

@@ -79,7 +79,7 @@ def pytest_configure(config: pytest.Config) -> None:
     if options.adopts(config, config.option):
         from perfsuite.plugin.adopt.hooks import Adopt
 
-        config.pluginmanager.register(Adopt(config, project, outcomes.judge_for), Adopt.NAME)
+        config.pluginmanager.register(Adopt(config, lookup, outcomes.judge_for), Adopt.NAME)
     if not workers.is_worker(config):  # xdist's workers report, and the controller writes
         controller = Controller(config, settings, lookup, bridge)
         config.pluginmanager.register(controller, Controller.NAME)

@@ -34,6 +34,10 @@ from perfsuite.report.searches import search_headline, search_message
 from perfsuite.store.baselines import Entry
 from perfsuite.timing.request import Request
 
+_VANISHED = (
+    "its benchmark no longer times it; if that is meant, drop it with `perfsuite prune --run`"
+)
+
 
 class CaseError(AssertionError):
     """Ends a test's body because of one of its cases, such as when `assert_faster` misses."""
@@ -53,7 +57,8 @@ class TestJudge:
         self._claims: dict[str, Judgement] = {}
         self._speedups_checked: set[str] = set()
         self._left_out: dict[str, str | None] = {}  # adopted timings, with why if not by -k
-        self.narrowed = False  # the user chose a part of its cases
+        self.chose_sweep = False  # the user gave a script arguments, so any case may be absent
+        self._vanished: dict[str, str] = {}
         self.concluded = False
         self.cases: list[Case] = []
         self.unmeasured: dict[str, str] = {}
@@ -97,7 +102,16 @@ class TestJudge:
     def leave_out(self, name: str | None, why: str | None) -> None:
         """Note a timing that has no record: for this reason, or else since it was not selected."""
         self._left_out[self._id(name)] = why
-        self.narrowed = True
+
+    def note_vanished(self) -> None:
+        """Note each adopted baseline that nothing asked for, as when a script catches an error."""
+        if self.chose_sweep or self._baselines.policy.update:
+            return
+        devices = {record.device for record in self._records.values()}
+        for place in self._baselines.adopted_within(self._id(None)):
+            is_here = place.device in devices or not devices
+            if is_here and place.id not in self._records and place.id not in self._left_out:
+                self._vanished[place.id] = _VANISHED
 
     def is_on_record(self, name: str | None) -> bool:
         return self._id(name) in self._recorded_ids
@@ -155,11 +169,12 @@ class TestJudge:
         for error in errors:
             if isinstance(error, CaseError) and error.case_id in self._records:
                 self._claims[error.case_id] = error.judgement
-        body: BodyEnd = "narrowed" if self.narrowed else "finished"
+        body: BodyEnd = "narrowed" if self.chose_sweep or self._left_out else "finished"
         if errors:
             body = "skipped" if all(map(is_skip, errors)) else "raised"
         else:  # otherwise the test's own error says why
             self.unmeasured = {case_id: why for case_id, why in self._left_out.items() if why}
+            self.unmeasured |= self._vanished
         kept = {case.record.id: case for case in self.cases}
         self.cases = [
             *kept.values(),
@@ -231,7 +246,8 @@ class TestJudge:
         return {place.id for place, _ in self._baselines.entries_within(self._id(None))}
 
     def _decide(self, record: Record | CodeRecord, body: BodyEnd) -> Case:
-        measured = {*self._records, *self._left_out} if body in ("finished", "narrowed") else None
+        is_whole = body in ("finished", "narrowed") and not self.chose_sweep
+        measured = {*self._records, *self._left_out} if is_whole else None
         case = gate.decide(
             replace(record, notes=markers.notes(self._item) + record.notes),
             self._baseline(record),

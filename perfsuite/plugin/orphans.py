@@ -9,11 +9,13 @@ import pytest
 
 from perfsuite.compare.sides import key_of
 from perfsuite.errors import InputError
+from perfsuite.model.baselines import is_adopted
 from perfsuite.model.problems import id_of_test, own_problems, possible_tests
 from perfsuite.model.runs import Run
 from perfsuite.plugin.inventory import Inventory
 from perfsuite.plugin.project import is_of_a_script, is_shipped
 from perfsuite.plugin.standalone import Setup, quiet_pytest
+from perfsuite.store.baselines import BaselineFolder
 from perfsuite.store.places import Place
 
 
@@ -27,6 +29,11 @@ def find_orphans(setup: Setup, places: Sequence[Place], run: Run | None) -> list
     for batch in _without_namesakes(path for module in with_tests for path in sources[module]):
         _collect(setup, batch, inventory)
     unmeasured = _unmeasured(places, run) if run else set()
+    if run and not any(record.facts.adopted for record in run.timings):
+        folder = BaselineFolder(setup.settings.baselines)
+        unmeasured = {
+            p for p in unmeasured if not is_adopted(folder.entries(p.device, p.module)[p.id])
+        }
     return [p for p in places if p in unmeasured or inventory.is_gone(p.module, p.id)]
 
 

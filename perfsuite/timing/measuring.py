@@ -74,6 +74,7 @@ def _measure(
             python_calls=ready.python.total,
             input_values=estimates.input_values(call),
             choices=dict(ready.choices),
+            adopted=request.adopted,
         )
         notes = (*record.notes, *ready.notes, *checker.notes)
         record = replace(record, checked=checker.checked, facts=facts, notes=notes)

@@ -8,6 +8,7 @@ from types import FrameType
 from typing import NamedTuple
 
 import pytest
+import torch
 
 from perfsuite.errors import InputError
 from perfsuite.gpu import query, usability
@@ -77,11 +78,13 @@ def adopt(name: CaseName, timing: Timing) -> Times:
             cases.give_up(kind + str(error).partition("\n")[0])
             raise
         # Measuring leaves no trace of the call, and the benchmark may go on to check its output.
+        if torch.cuda.is_initialized():  # its peak memory must not count our copies
+            torch.cuda.reset_peak_memory_stats()
         last = _call(timing)
         if record.time_us is None:
             return last
         samples_s = [us / 1e6 for one in record.rounds for us in one.samples_us or [one.time_us]]
-        return Times(record.time_us / 1e6, samples_s, last.result)
+        return Times(_computed(record.time_us / 1e6), list(map(_computed, samples_s)), last.result)
 
 
 def leave(name: CaseName, why: str) -> None:
@@ -101,4 +104,9 @@ def _call(timing: Timing) -> Times:
     result = timing.fn(*timing.args, **timing.kwargs)
     memory.wait_for_gpu()
     seconds = time.perf_counter() - start
-    return Times(seconds, [seconds], result)
+    return Times(_computed(seconds), [_computed(seconds)], result)
+
+
+def _computed(seconds: float) -> float:
+    """A script may pass a time on to a later call, whose name must not take it for a setting."""
+    return seconds * (1 + 1e-9)

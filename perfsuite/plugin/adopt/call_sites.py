@@ -3,6 +3,7 @@
 import ast
 import inspect
 import itertools
+import re
 import sys
 import traceback
 from collections.abc import Iterator
@@ -15,6 +16,9 @@ _RUNNERS = ("_pytest", "pluggy", "runpy")
 _MEASURING = ("perfsuite.timing.", "perfsuite.plugin.adopt.adopter")
 _COMPILERS = ("torch._inductor", "torch._dynamo.convert_frame")
 _NOT_THE_USERS = ("perfsuite.plugin.", "triton.testing", "torch.", "pytest_benchmark.")
+_READERS = {"locals", "vars", "exec"}  # which hand that copy to the function itself
+_VIEWS = ("items", "keys", "values")
+_COUNTING = re.compile(r"enumerate\(|\.iterrows\(|^zip\((range|(itertools\.)?count)\(")
 _COMPREHENSIONS = ast.ListComp | ast.SetComp | ast.GeneratorExp | ast.DictComp
 
 
@@ -35,7 +39,7 @@ class Site:
         self.function = frame.f_code.co_name
         # A test's name and parameters are in its id already.
         self.is_test = is_test
-        self._locals = dict(frame.f_locals)
+        self._locals = _locals_of(frame)
         self._parameters = inspect.getargs(frame.f_code)
         self._path = syntax.path_to_instruction(frame.f_code, frame.f_lasti)
 
@@ -47,6 +51,25 @@ class Site:
         names = (name for loop in self._loops() for name in _targets(loop.target, loop.iter))
         wanted = (name for name in names if name in self._locals and not name.startswith("_"))
         return {name: self._locals[name] for name in wanted}
+
+    def sweeps(self) -> Iterator[object]:
+        """List what its loops go through, as far as variables and their fields hold that."""
+        for loop in self._loops():
+            nodes = list(ast.walk(loop.iter))
+            in_part = [
+                node.value
+                for node in nodes
+                if isinstance(node, ast.Subscript)
+                or (isinstance(node, ast.Attribute) and node.attr not in _VIEWS)
+            ]
+            for node in nodes:
+                if isinstance(node, ast.Name) and node.id in self._locals:
+                    value = self._locals[node.id]
+                    if node not in in_part:
+                        yield value
+                    else:
+                        own = getattr(value, "__dict__", {})
+                        yield from (value if isinstance(value, dict) else own).values()
 
     def arguments(self, *, calls_timer: bool) -> dict[str, object]:
         """Return its arguments, less those that size a sweep or set the timer's repeats."""
@@ -91,6 +114,15 @@ def sites(start: FrameType, test_code: object) -> list[Site]:
     ]
 
 
+def _locals_of(frame: FrameType) -> dict[str, object]:
+    found = dict(snapshot := frame.f_locals)
+    # Before Python 3.13 the frame keeps this copy, and with it each tensor that the script deletes.
+    is_copy = type(snapshot) is dict and frame.f_code.co_flags & inspect.CO_OPTIMIZED
+    if is_copy and _READERS.isdisjoint(frame.f_code.co_names):
+        snapshot.clear()
+    return found
+
+
 def _frames(start: FrameType) -> Iterator[FrameType]:
     frames = (frame for frame, _ in traceback.walk_stack(start))
     return itertools.takewhile(lambda one: _module(one).partition(".")[0] not in _RUNNERS, frames)
@@ -109,7 +141,7 @@ def _targets(target: ast.expr, over: ast.expr) -> Iterator[str]:
     text = ast.unparse(over)
     if text.startswith("range(len("):
         return
-    if "enumerate(" in text and isinstance(target, ast.Tuple):
-        target = target.elts[-1]
+    if _COUNTING.search(text) and isinstance(target, ast.Tuple):
+        target = ast.Tuple(target.elts[1:])
     found = [one for one in ast.walk(target) if isinstance(one, ast.Name)]
     yield from (one.id for one in sorted(found, key=lambda one: (one.lineno, one.col_offset)))

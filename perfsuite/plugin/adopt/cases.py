@@ -78,6 +78,7 @@ class AdoptedCases:
                 self._judge.add(replace(call.record, name=call.name, notes=notes))
             else:
                 self._judge.leave_out(call.name, call.why_not)
+        self._judge.note_vanished()
 
     def _name(self, namesakes: list[_Call]) -> None:
         sharing = Counter(form for call in namesakes for form in enumerate(call.given.forms))
@@ -85,7 +86,10 @@ class AdoptedCases:
         for call in namesakes:
             forms = call.given.forms
             counts = [sharing[form] for form in enumerate(forms)]
-            distinct = forms[counts.index(counts[-1]) :]
+            first = counts.index(counts[-1])
+            # A shorter form may be on record for another of these calls.
+            distinct = [one for one in forms[first:] if one not in forms[:first]]
+            distinct = distinct or [f"{forms[first]} (plain)"]
             # A longer form that is on record stays, also when its namesakes leave the sweep.
             name = next(filter(self._judge.is_on_record, reversed(distinct)), distinct[0])
             seen[name] += 1

@@ -5,11 +5,12 @@ import inspect
 import os
 import sys
 from collections.abc import Callable, Generator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import pytest
 
+from perfsuite.errors import FileError
 from perfsuite.model.records import Record
 from perfsuite.plugin import benchmark_private, markers, options, pytest_private
 from perfsuite.plugin.adopt import discovery, interception, selection
@@ -17,9 +18,11 @@ from perfsuite.plugin.adopt.benchmark_fixture import adopt_fixture
 from perfsuite.plugin.adopt.cases import AdoptedCases
 from perfsuite.plugin.adopt.protocol import CaseName
 from perfsuite.plugin.adopt.scripts import Script, ScriptFile, ScriptSettings
+from perfsuite.plugin.adopt.seeding import seed_generators
 from perfsuite.plugin.adopt.sources import Sources
+from perfsuite.plugin.baseline_lookup import BaselineLookup
 from perfsuite.plugin.judging import TestJudge
-from perfsuite.plugin.project import Project, is_shipped, name_in_module
+from perfsuite.plugin.project import SCRIPT_TEST, is_shipped, name_in_module
 from perfsuite.timing.request import Request
 
 
@@ -50,10 +53,11 @@ class Adopt:
     def __init__(
         self,
         config: pytest.Config,
-        project: Project,
+        lookup: BaselineLookup,
         judge_for: Callable[[pytest.Item], TestJudge],
     ) -> None:
-        self._config, self._project, self._judge_for = config, project, judge_for
+        self._config, self._lookup, self._judge_for = config, lookup, judge_for
+        project = self._project = lookup.project
         self._sources = Sources(project.root)
         import_path = [*map(os.path.abspath, sys.path), str(project.root)]
         self._settings = ScriptSettings(
@@ -89,6 +93,7 @@ class Adopt:
             runs = not discovery.is_helper(source, self._sources)
         elif source.is_broken and not is_module:
             runs = True  # so that it fails, and says why
+        runs = runs or self._is_on_record(f"{self._project.module(file_path)}::{SCRIPT_TEST}")
         if not runs and (is_module or not source.has_main_guard):
             return collectors
         script = ScriptFile.from_parent(parent, path=file_path, settings=self._settings, runs=runs)
@@ -116,6 +121,8 @@ class Adopt:
         if not isinstance(item, Script) and not is_shipped(item.path):
             judge = functools.partial(self._judge_for, item)
             self._running = _CasesOfTest(item, self._project.module(item.path), judge)
+            if self.may_time(item):
+                seed_generators()
             code = getattr(inspect.unwrap(getattr(item, "obj", object)), "__code__", None)
             self._until_concluded.enter_context(interception.adopting(self._running, code))
         return (yield)
@@ -131,18 +138,25 @@ class Adopt:
         return value
 
     @pytest.hookimpl(wrapper=True, trylast=True)
-    def pytest_runtest_call(self) -> Generator[None, None, None]:
+    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
         try:
             return (yield)
         finally:
             if self._running and self._running.cases:
                 self._running.cases.hand_over()
+            elif self._running and self._is_on_record(self._project.test_id(item)):
+                self._judge_for(item).note_vanished()
             self.pytest_runtest_teardown()
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_teardown(self) -> None:
         self._running = None
         self._until_concluded.close()
+
+    def _is_on_record(self, test: str) -> bool:
+        with suppress(FileError):  # which the first case to need that file reports
+            return bool(self._lookup.adopted_within(test))
+        return True
 
     def _times_benchmarks(self) -> bool:
         option = self._config.option

@@ -5,12 +5,15 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from perfsuite.plugin.adopt import values
 from perfsuite.plugin.adopt.call_sites import Site
 from perfsuite.plugin.adopt.protocol import CaseName
 from perfsuite.plugin.adopt.timed_code import TimedCode
 
 _MAX_SHOWN, _MAX_PART = 80, 40  # what does not fit is covered by a digest
+_SWEEPS = (list, tuple, range, dict)
 # Which parts are shown first where not all fit.
 _LABEL, _LOOP, _DIFFERENCE, _ARGUMENT, _CODE, _FIELD = range(6)
 
@@ -22,7 +25,7 @@ class Labels(NamedTuple):
     texts: Sequence[str] = ()
     variables: Mapping[str, object] = {}
     settings: Mapping[str, object] = {}  # the same for a whole sweep
-    method: str | None = None  # such as timeit, where one timer has several
+    details: Sequence[str] = ()  # shown only where they tell two calls apart
 
 
 class _Part(NamedTuple):
@@ -35,25 +38,27 @@ def name_case(sites: Sequence[Site], timed: object, code: str, labels: Labels) -
     parts = [_Part(_LABEL, text) for text in labels.texts]
     parts += _parts(labels.variables, _LABEL)
     parts += _parts(labels.settings, _FIELD)
-    labelled = " ".join((labels.title or "", *(part.text for part in parts)))
-    loops = [part for site in reversed(sites) for part in _of_loops(site)]
-    parts += [part for part in loops if not _is_in(labelled, part)]
     # A helper that was handed the function says less than the code that made it.
-    helpers = next((at for at, site in enumerate(sites) if _is_caller(site, timed)), len(sites))
+    caller = next((at for at, site in enumerate(sites) if _is_caller(site, timed)), len(sites))
+    arguments = [list(_arguments(site, calls_timer=at == 0)) for at, site in enumerate(sites)]
+    sweep = list(_of_loops(sites))
+    if not labels.variables:  # which are a `perf_report`'s arguments
+        sweep += [part for given in reversed(arguments[: caller + 1]) for part in given]
+    sweep = _without_repeats(sweep)
+    if not _are_in(" ".join((labels.title or "", *labels.texts)), sweep):
+        parts += sweep
+    with_blocks = [text for site in sites for text in site.with_blocks()]
     title = labels.title
     if not title:
-        for at, site in reversed(list(enumerate(sites[: helpers + 1]))):
-            parts += _arguments(site, calls_timer=at == 0)
-        parts.append(_Part(_CODE, code))
-        is_named = helpers < len(sites) and not sites[helpers].is_test
-        title = sites[helpers].function.replace("<module>", "") if is_named else ""
+        parts += [_Part(_CODE, text) for text in (code, *with_blocks)]
+        is_named = caller < len(sites) and not sites[caller].is_test
+        title = sites[caller].function.replace("<module>", "") if is_named else ""
     keywords = " ".join((title, *(part.text for part in parts)))
     forms = [_joined(title, parts)]
     for texts in (
-        [code] if labels.title else [],
-        [*(part.text for part in loops), *filter(None, [labels.method])],
-        [text for site in sites for text in site.with_blocks()],
-        [p.text for at, site in enumerate(sites) for p in _arguments(site, calls_timer=at == 0)],
+        *([part.text for part in sweep], [code], with_blocks),
+        *([detail] for detail in labels.details),
+        [part.text for given in arguments for part in given],
         [text for site in sites for text in site.results()],
     ):
         parts += [_Part(_DIFFERENCE, text) for text in texts]
@@ -66,10 +71,21 @@ def _is_caller(site: Site, timed: object) -> bool:
     return site.is_test or (is_named and not site.was_given(timed))
 
 
-def _of_loops(site: Site) -> Iterator[_Part]:
-    for name, value in site.loop_variables().items():
-        fields = _loop_fields(value)
-        yield from _parts({name: value}, _LOOP) if fields is None else _parts(fields, _FIELD)
+def _of_loops(sites: Sequence[Site]) -> Iterator[_Part]:
+    # What an inner loop goes through would change with each shape that is added.
+    swept = {id(one) for site in sites for one in site.sweeps() if isinstance(one, _SWEEPS)}
+    for site in reversed(sites):
+        for name, value in site.loop_variables().items():
+            if id(value) in swept:
+                continue
+            if (fields := _loop_fields(value)) is not None:
+                kept = {name: one for name, one in fields.items() if id(one) not in swept}
+                yield from _parts(kept, _FIELD)
+            elif isinstance(value, float):  # it is swept, however it was computed
+                yield _Part(_LOOP, f"{name}={value:.6g}")
+            else:
+                is_shape = isinstance(value, np.ndarray) and value.dtype.kind in "iu"
+                yield from _parts({name: np.asarray(value).tolist() if is_shape else value}, _LOOP)
 
 
 def _loop_fields(value: object) -> Mapping[str, object] | None:
@@ -78,7 +94,14 @@ def _loop_fields(value: object) -> Mapping[str, object] | None:
     if fields is None and values.text_of(value) == type(value).__name__ and not callable(value):
         own = getattr(value, "__dict__", {})
         fields = {name: one for name, one in own.items() if not name.startswith("_")} or None
-    return fields and dict(sorted(fields.items()))
+    # It may collect the results as well.
+    return fields and {name: one for name, one in sorted(fields.items()) if not _is_computed(one)}
+
+
+def _is_computed(value: object) -> bool:
+    if isinstance(value, list | dict):
+        return all(map(_is_computed, value.values() if isinstance(value, dict) else value))
+    return isinstance(value, float) and values.text_of(value) == "float"
 
 
 def _arguments(site: Site, *, calls_timer: bool) -> Iterator[_Part]:
@@ -100,9 +123,14 @@ def _of_callable(function: object) -> str:
     return TimedCode().of_statement("function", {"function": function})
 
 
-def _is_in(labels: str, part: _Part) -> bool:
-    value = part.text.rpartition("=")[2]
-    return re.search(rf"(?<![\w.]){re.escape(value)}(?![\d.])", labels) is not None
+def _are_in(labels: str, parts: Iterable[_Part]) -> bool:
+    """Tell whether the labels show every value, each in a place of its own."""
+    for part in parts:
+        value = re.escape(part.text.rpartition("=")[2])
+        labels, found = re.subn(rf"(?<![\d.]){value}(?![\d.])", " ", labels, count=1)
+        if not found:
+            return False
+    return True
 
 
 def _joined(title: str, parts: Iterable[_Part]) -> str:

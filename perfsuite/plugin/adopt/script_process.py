@@ -5,8 +5,8 @@ import dataclasses
 import faulthandler
 import importlib
 import itertools
+import operator
 import os
-import random
 import runpy
 import sys
 import traceback
@@ -21,7 +21,7 @@ import pytest
 
 from perfsuite.errors import InputError
 from perfsuite.model.records import Record
-from perfsuite.plugin.adopt import interception, syntax
+from perfsuite.plugin.adopt import interception, seeding, syntax
 from perfsuite.plugin.adopt.protocol import STACK_SIGNAL, CaseName, ScriptEnd, ScriptOrders
 from perfsuite.plugin.adopt.sources import Sources
 from perfsuite.timing.request import Request
@@ -73,20 +73,15 @@ def main(descriptor: int) -> None:
     if orders.observer:
         cases.observe = importlib.import_module(orders.observer).observe_script()
     interception.install()
-    _seed()
+    seeding.seed_generators()
+    for module, function in seeding.SEEDERS.items():
+        interception.after_import(module, operator.methodcaller(function, 0))
     process = os.getpid()
     with interception.adopting(cases):
         end = _run(orders)
     if os.getpid() == process:  # and not a fork of the script's
         cases.observe()
         cases.ask("end", end)
-
-
-def _seed() -> None:
-    """Random inputs, such as a router's, decide how long some kernels take and some shapes."""
-    random.seed(0)
-    interception.after_import("numpy.random", lambda module: module.seed(0))
-    interception.after_import("torch", lambda module: module.manual_seed(0))
 
 
 def _run(orders: ScriptOrders) -> ScriptEnd:

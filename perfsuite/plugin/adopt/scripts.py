@@ -60,7 +60,7 @@ class Script(pytest.Item):
             )
         targets.session_of(self.config).skip_if_standing_in()
         judge = self._settings.judge_for(self)
-        judge.narrowed = bool(self._settings.arguments)
+        judge.chose_sweep = bool(self._settings.arguments)
         cases = AdoptedCases(judge, self.selects)
         try:
             end = self._run(judge, cases)

@@ -52,14 +52,18 @@ class TimedCode:
             given = [*map(self.of_value, function.args)]
             given += [f"{name}={self.of_value(one)}" for name, one in function.keywords.items()]
             return f"{self.of_value(function.func)}({', '.join(given)})"
+        bound: dict[str, object] = {}
         if isinstance(function, types.MethodType):
-            self.held.append(function.__self__)
-            return f"{values.name_of(function.__self__)}.{function.__name__}"
+            owner, code = function.__self__, getattr(function.__func__, "__code__", None)
+            self.held.append(owner)
+            if self._nesting > 1 or isinstance(owner, torch.nn.Module) or not code:
+                return f"{values.name_of(owner)}.{function.__name__}"
+            function, bound = function.__func__, dict.fromkeys(code.co_varnames[:1], owner)
         is_own = type(function) is types.FunctionType and not hasattr(function, "__wrapped__")
         # A named function that the timed code calls is the implementation, which may change.
         if not is_own or (self._nesting > 1 and "<" not in function.__qualname__):
             return values.name_of(function)
-        own, node = _own_variables(function), syntax.node_of(function)
+        own, node = _own_variables(function) | bound, syntax.node_of(function)
         if node is None:
             used = {name: self.of_value(one) for name, one in own.items()}
         else:

@@ -45,9 +45,10 @@ def _measure(caller: types.FrameType, timer: Any, method: str, given: dict[str, 
 
     task = timer._task_spec
     texts = [str(text) for text in (task.sub_label, task.description, task.env) if text]
-    texts += [f"threads={task.num_threads}"] if task.num_threads != 1 else []
+    # The count of threads is often the machine's own.
+    details = (method, f"threads={task.num_threads}")
     title = task.label and str(task.label)
-    labels = labels_of_point(naming.Labels(title, texts, method=method))
+    labels = labels_of_point(naming.Labels(title, texts, details=details))
     if not isinstance(timer._timer, timeit.Timer):
         name = adopter.name_for(caller, timer, task.stmt, labels)
         adopter.leave(name, "perfsuite cannot time a Timer's C++")

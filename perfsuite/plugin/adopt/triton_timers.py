@@ -7,6 +7,7 @@ import functools
 import inspect
 import statistics
 import sys
+import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from types import FrameType
@@ -15,6 +16,7 @@ from unittest.mock import patch
 
 from perfsuite.model.records import CacheState
 from perfsuite.plugin.adopt import interception
+from perfsuite.plugin.adopt.seeding import seed_generators
 
 if TYPE_CHECKING:
     from perfsuite.plugin.adopt.adopter import Times
@@ -52,7 +54,7 @@ def labels_of_point(own: "Labels") -> "Labels":
         return own
     _points[-1].is_timed = True
     texts = (*filter(None, [own.title]), *own.texts)
-    return _points[-1].labels._replace(texts=texts, method=own.method)
+    return _points[-1].labels._replace(texts=texts, details=own.details)
 
 
 def _adopted(original: Callable[..., object], cache: CacheState) -> Callable[..., object]:
@@ -122,6 +124,8 @@ def _run_point(fn: Callable[..., object], bench: Any, /, **given: object) -> obj
     variables = {bench.line_arg: line} | {name: given[name] for name in bench.x_names}
     settings = {name: given[name] for name in sorted(given.keys() - variables.keys())}
     point = _Point(naming.Labels(bench.plot_name or values.name_of(fn), (), variables, settings))
+    # Each line gets the same inputs, whichever points came before.
+    seed_generators(zlib.crc32(values.text_of([given[name] for name in bench.x_names]).encode()))
     _points.append(point)
     try:
         result = fn(**given)

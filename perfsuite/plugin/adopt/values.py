@@ -10,11 +10,14 @@ from numbers import Number
 from typing import Any
 
 import torch
+from torch.nn.parameter import is_lazy
 
 from perfsuite.gpu import inputs
 from perfsuite.timing import arrays
 
 _MAX_STRING, _MAX_ITEMS, _MAX_DEPTH = 64, 16, 3
+# A float with more was computed: from the shapes, which the name has, or from an earlier timing.
+_TYPED_DIGITS = 4
 
 
 def is_scalar(value: object) -> bool:
@@ -34,6 +37,8 @@ def fields_of(value: Any) -> dict[str, object] | None:
         return {text_of(key): one for key, one in value.items()}
     if isinstance(value, tuple) and hasattr(value, "_fields"):
         return dict(zip(value._fields, value, strict=True))
+    if type(value).__name__ == "Series":  # a row of a pandas table
+        return fields_of(value.to_dict())
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
     if isinstance(value, argparse.Namespace | types.SimpleNamespace):
@@ -44,7 +49,7 @@ def fields_of(value: Any) -> dict[str, object] | None:
 
 def name_of(function: Any) -> str:
     if isinstance(function, torch.nn.Module):
-        weight = next(function.parameters(), None)
+        weight = next((one for one in function.parameters() if not is_lazy(one)), None)
         sizes = "" if weight is None else f"[{','.join(map(str, weight.shape))}]"
         return type(function).__name__ + sizes
     name = getattr(function, "__name__", None)
@@ -55,7 +60,11 @@ def text_of(value: Any, of_callable: Callable[[Any], str] = name_of, depth: int 
     if isinstance(value, torch.dtype | torch.device):
         return str(value).removeprefix("torch.").partition(":")[0]
     if isinstance(value, enum.Enum):
-        return value.name
+        return str(value.name or value.value)
+    if isinstance(value, float) and float(f"{value:.{_TYPED_DIGITS}g}") != value:
+        return "float"
+    if isinstance(value, torch.Tensor) and is_lazy(value):
+        return "lazy"
     if isinstance(value, str):
         if os.path.isabs(value):
             return "path"

@@ -8,9 +8,12 @@ import pandas  # noqa: F401
 import pytest
 import torch.utils.benchmark  # noqa: F401
 import triton.testing  # noqa: F401
+from command import perfsuite as command
 
 import perfsuite.plugin.adopt.adopter
 import perfsuite.plugin.adopt.torch_timer  # noqa: F401
+from perfsuite.model.runs import exit_status
+from perfsuite.store.runs import read_run
 
 SLEEPER = """
 from triton.testing import do_bench
@@ -230,6 +233,50 @@ def test_a_benchmark_of_a_cache_is_timed_and_noted(simulated):
     """)
     simulated.run("--perf-adopt", "--perf-no-baselines").assert_outcomes(passed=1)
     assert simulated.cases["test_it"]["notes"]
+
+
+@pytest.mark.parametrize("sizes", ["1", ""])
+def test_a_timing_that_is_no_longer_asked_for_is_reported(simulated, monkeypatch, sizes):
+    simulated.write("""
+        from triton.testing import do_bench
+
+        def test_it():
+            for n in map(int, os.environ["SIZES"]):
+                do_bench(lambda: time.sleep(0.001))
+    """)
+    monkeypatch.setenv("SIZES", "12")
+    simulated.run("--perf-adopt", "--perf-update=new")
+    monkeypatch.setenv("SIZES", sizes)
+    simulated.run("--perf-adopt").stdout.fnmatch_lines(["*no longer times it*"])
+    run = read_run(simulated.run_file)
+    assert (len(run.skipped_cases), exit_status(run)) == (2 - len(sizes), 3)
+
+
+def test_a_run_without_the_option_prunes_no_adopted_baseline(simulated):
+    simulated.write("""
+        def test_it(perf, benchmark):
+            perf.measure(time.sleep, 1e-3, timer="host")
+            benchmark.pedantic(time.sleep, [1e-3])
+    """)
+    simulated.run("--perf-adopt", "--perf-update=new")
+    assert list(simulated.cases) == ["test_it", "test_it::benchmark"]
+    recorded = simulated.baselines()
+    simulated.run()
+    assert command("prune", "--run", simulated.run_file).returncode == 0
+    assert simulated.baselines() == recorded
+
+
+def test_a_random_shape_is_the_same_in_each_run(simulated):
+    simulated.write("""
+        from triton.testing import do_bench
+
+        def test_it():
+            x = torch.ones(torch.randint(10_000, ()))
+            do_bench(lambda: (x, time.sleep(0.001)))
+    """)
+    simulated.run("--perf-adopt", "--perf-update=new")
+    simulated.run("--perf-adopt")
+    assert list(simulated.verdicts.values()) == ["same"]
 
 
 def test_a_recorded_test_that_skips_is_reported(simulated, monkeypatch):

@@ -36,6 +36,7 @@ def names(tmp_path_factory):
         judge = SimpleNamespace(
             module="script",
             test="__main__",
+            note_vanished=lambda: None,
             is_on_record=lambda name: name in on_record,
             leave_out=lambda name, why: found.append(name),
         )
@@ -122,7 +123,7 @@ def names(tmp_path_factory):
                 Timer("x + 1", globals={"x": n}, label="inc", sub_label=f"[{n}]",
                       description="eager", num_threads=2).timeit(3)
             """,
-            ["inc[[4], eager, threads=2]", "inc[[8], eager, threads=2]"],
+            ["inc[[4], eager]", "inc[[8], eager]"],
         ),
         (
             'for n in (4, 8): Timer("1", label="inc").blocked_autorange()',
@@ -180,6 +181,60 @@ def test_an_id_survives_other_shapes_orders_and_lines(names, old, new, providers
         assert (name == other_name) == (point == other)
 
 
+@pytest.mark.parametrize(
+    "source",
+    [
+        "for name, sizes in {'a': SIZES}.items():\n for n in sizes: do_bench(lambda: add(n))",
+        "for case in [{'sizes': SIZES}]:\n for n in case['sizes']: do_bench(lambda: add(n))",
+        "for at, n in zip(range(9), SIZES): do_bench(lambda: add(n))",
+        "for at in range(len(SIZES)): do_bench(lambda: add(SIZES[at]))",
+        "import pandas\nfor at, row in pandas.DataFrame({'n': SIZES}).iterrows(): do_bench(int)",
+        "import numpy\nfor shape in numpy.array([[n, n] for n in SIZES]): do_bench(int)",
+        "def bench(n): Timer('1', label='norm').timeit(1)\nlist(map(bench, SIZES))",
+        "for m in [1]:\n for n in SIZES: Timer('1', label='mm', sub_label=f'{m}x4').timeit(1)",
+        "class B:\n def __init__(self, n): self.x = torch.ones(n)\n def run(self): add(self.x)\n"
+        "list(map(do_bench, [B(n).run for n in SIZES]))",
+        "for row in [{'n': n} for n in SIZES]:\n row['ms'] = do_bench(int)\n do_bench(float)",
+        "class C:\n def __init__(self, n): self.n, self.times = n, []\n"
+        "for case in map(C, SIZES):\n for f in (int, float): case.times.append(do_bench(f))",
+        "def report(f, base=None): return do_bench(f)\nfor n in SIZES: report(float, report(int))",
+        "@perf_report(Benchmark(['N'], SIZES, 'line', ['a'], ['A'], '', {}))\n"
+        "def bench(N, line):\n x = torch.ones(torch.randint(999, ()))\n"
+        " return do_bench(lambda: add(x)) + do_bench(lambda: mul(x))\nbench.run()",
+    ],
+)
+def test_each_way_to_sweep_names_a_shape_as_it_would_alone(names, source):
+    one, two, both = (names(f"SIZES = {sizes}\n{source}") for sizes in ([1], [2], [2, 1]))
+    assert both == two + one
+    assert not set(one) & set(two)
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        *("torch.nn.LazyLinear(2)", "torch.nn.LazyLinear(2).weight", "re.RegexFlag(0)"),
+        *("float('nan')", "torch.eye(2).to_sparse()", "(loop := []).append(loop) or loop"),
+    ],
+)
+def test_an_odd_value_is_named(names, value):
+    source = f"import re\nvalues = [{value}]\nfor x in values: do_bench(lambda: id(x))"
+    assert len(names(source)) == 1
+
+
+def test_naming_keeps_no_tensor_alive(names):
+    source = """
+    import weakref
+    def main():
+        x = torch.ones(2)
+        alive = weakref.ref(x)
+        do_bench(int)
+        del x
+        assert alive() is None
+    main()
+    """
+    assert len(names(source)) == 1
+
+
 def test_a_constant_of_the_file_is_part_of_the_implementation(names):
     source = "BLOCK = {}\nn = 3\ndo_bench(lambda: add(n, BLOCK))"
     assert names(source.format(64)) == names(source.format(128)) == ["add(3, BLOCK)"]
@@ -221,21 +276,19 @@ def test_a_long_name_is_cut_and_stays_distinct(names):
 def test_calls_that_look_alike_are_told_apart_in_any_order(names):
     calls = [
         "with torch.no_grad(): do_bench(lambda: add(1))",
-        "with torch.enable_grad(): do_bench(lambda: add(1))",
+        "warm_ms = do_bench(lambda: add(1))",
         "cold_ms = do_bench(lambda: add(1))",
     ]
     forward, backward = names("\n".join(calls)), names("\n".join(calls[::-1]))
     assert forward == backward[::-1]
     assert len(set(forward)) == 3
-    assert names(calls[0], on_record=forward) == forward[:1]
+    assert names(calls[2], on_record=forward) == forward[2:]
 
 
-def test_a_call_keeps_its_name_when_it_is_repeated_in_a_with_block(names):
-    call = "do_bench(lambda: add(1))"
-    assert names(f"with torch.no_grad(): {call}\n{call}") == [
-        "add(1), with torch.no_grad()",
-        "add(1)",
-    ]
+def test_an_added_call_never_takes_the_name_of_another(names):
+    old, new = "with torch.no_grad(): do_bench(int)", "do_bench(int)"
+    assert names(f"{new}\n{old}") == ["int", *names(old)]
+    assert set(names("ms = do_bench(int)")).isdisjoint(names(f"{new}\nms = do_bench(int)"))
 
 
 def test_two_timings_at_one_point_of_a_plot_are_told_apart_in_any_order(names):

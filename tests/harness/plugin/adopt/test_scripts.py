@@ -60,6 +60,7 @@ if __name__ == "__main__":
     sys.exit(main())
 """
 IDS = [f"__main__::main[n={n}, {k}, {k}({n})]" for n in (1, 2) for k in ("norm", "rope")]
+HIDDEN_IMPORT = "do_bench = __import__('triton').testing.do_bench"
 START = """
 import ctypes, os, sys, time
 from clock import spend
@@ -202,11 +203,32 @@ def test_a_script_starts_as_under_python_with_its_generators_seeded(project):
     assert draws == pytest.approx([0.8444219, 0.5488135, 0.4962566])
 
 
-def test_ab_answers_for_a_repository_that_has_never_heard_of_us(project):
-    (project.root / "tox.ini").unlink()
+def test_a_recorded_script_runs_though_no_timer_is_in_sight(project):
+    write(project, one=START.replace("from triton.testing import do_bench", HIDDEN_IMPORT))
+    project.run("--perf-adopt", "bench/one.py", "--perf-update=new")
+    project.run("--perf-adopt", "bench", "-k", "not sweep")
+    assert list(project.verdicts.values()) == ["same"]
+
+
+def commit_all():
     who = ["-c", "user.name=test", "-c", "user.email=test@example.com"]
     for command in (["init", "-q", "-b", "main"], ["add", "."], [*who, "commit", "-qm", "Start"]):
         subprocess.run(["git", *command], check=True)
+
+
+def test_ab_does_not_pass_a_change_that_makes_a_case_vanish(project):
+    write(project, one=START + "import kernels\nif kernels.FUSED: do_bench(lambda: spend(0.002))")
+    write(project, kernels="FUSED = True")
+    commit_all()
+    write(project, kernels="FUSED = False")
+    result = perfsuite("ab", "--base", "main", "--perf-adopt", "bench/one.py")
+    assert result.returncode == 3
+    assert "is no longer timed" in result.stdout
+
+
+def test_ab_answers_for_a_repository_that_has_never_heard_of_us(project):
+    (project.root / "tox.ini").unlink()
+    commit_all()
     write(project, kernels=KERNELS.format(norm=2e-3))
     options = ["--perf-adopt", "--perf-script-args=--sizes 1", "--format=json"]
     result = perfsuite("ab", "--base", "main", *options, "bench/")
