@@ -25,6 +25,8 @@ from perfsuite.plugin.judging import TestJudge
 from perfsuite.plugin.project import SCRIPT_TEST, is_shipped, name_in_module
 from perfsuite.timing.request import Request
 
+_SHOWN_LINES = 20
+
 
 class _CasesOfTest:
     """Makes a judge only for a test that times something, so that the others stay as they are."""
@@ -148,6 +150,16 @@ class Adopt:
                 self._judge_for(item).note_vanished()
             self.pytest_runtest_teardown()
 
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        # A script's tables would bury the verdict above them.
+        if isinstance(item, Script) and report.failed and self._config.get_verbosity() <= 0:
+            report.sections = [(title, _last_lines(text)) for title, text in report.sections]
+        return report
+
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_teardown(self) -> None:
         self._running = None
@@ -168,3 +180,9 @@ class Adopt:
             return True
         name = name_in_module(item).partition("::")[0].partition("[")[0]
         return item.path.suffix == ".py" and bool(self._timers_of(self._sources[item.path], name))
+
+
+def _last_lines(text: str) -> str:
+    lines = text.splitlines(keepends=True)
+    hidden = len(lines) - _SHOWN_LINES
+    return f"({hidden} more lines with -v)\n{''.join(lines[hidden:])}" if hidden > 1 else text

@@ -148,6 +148,17 @@ def test_a_script_that_ends_badly_fails_and_keeps_its_cases(project):
     result.stdout.fnmatch_lines(['*crashes.py", line 6*'])
 
 
+@pytest.mark.parametrize(("option", "shown"), [("-q", 20), ("-v", 100)])
+def test_a_failure_shows_the_end_of_the_scripts_output(project, option, shown):
+    write(project, one="for n in range(100): print('row', n)\n1 / 0")
+    rows = [
+        one
+        for one in project.run("--perf-adopt", "bench/one.py", option).outlines
+        if one.startswith("row ")
+    ]
+    assert (len(rows), rows[-1]) == (shown, "row 99")
+
+
 def test_a_script_that_hangs_is_stopped_and_says_where(project):
     write(project, hangs="import time\ntime.sleep(600)")
     result = run(project, "bench/hangs.py", "-o", "faulthandler_timeout=8")
