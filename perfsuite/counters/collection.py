@@ -68,7 +68,9 @@ def count(program: Path, run: Run, arguments: Sequence[str], folder: Path) -> Co
         launches = by_label.get(label or "", [])
         # A report that was cut short may end in the middle of a call that did run to its end.
         cut = profile.interrupted or profile.trouble
-        if launches and not (cut and len(launches) < record.facts.kernel_launches):
+        if record.facts.adopted:
+            left_out[record.id] = "it is adopted, and only a call of perf.measure can be counted"
+        elif launches and not (cut and len(launches) < record.facts.kernel_launches):
             cases[number] = _with_counters(case, record, launches)
         elif label and record.facts.kernels and not record.facts.kernel_launches:
             left_out[record.id] = "it only copies or fills, and Nsight Compute counts kernels"

@@ -38,7 +38,11 @@ class _FirstRun:
             for number, case in enumerate(cases)
             if isinstance(record := case.record, Record)
         }
-        self._tests = {id_of_test(case) for case in cases if is_countable(case.record)}
+        self._tests = {
+            id_of_test(cases[number])
+            for number, record in self.timings.values()
+            if is_countable(record) and not record.facts.adopted
+        }
 
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
         items[:] = [item for item in items if self.project.test_id(item) in self._tests]

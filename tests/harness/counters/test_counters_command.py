@@ -43,7 +43,7 @@ def measure(request, needs_more, batch):
         module=request.module, test=request.test, name=request.name, device="gpu", card="card",
         inputs="", method=request.method, work=request.work,
         rounds=(Round(100.0 * count, (100.0 * count,)),) * 10,
-        facts=Facts(launches=count, kernels=(Kernel(name, count),)),
+        facts=Facts(launches=count, kernels=(Kernel(name, count),), adopted=request.adopted),
     ), Device("GPU", 1, 2**20, capability=int(os.environ.get("CAPABILITY", 90)))
 
 def profile_call(request, name):
@@ -251,3 +251,13 @@ def test_ncu_is_looked_for_off_the_path_and_its_absence_says_how_to_install(monk
         program.touch(0o755)
     assert ncu.find_ncu() == program
     assert "Cannot start" in CliRunner().invoke(main, ["counters"]).output
+
+
+def test_an_adopted_case_is_left_out_with_the_reason(project):
+    project(FUSION + "\ndef test_old(benchmark):\n    benchmark(kernel, 100)\n")
+    done = perfsuite("counters", ".", "--perf-adopt", "--perf-json=run.json")
+    assert "only a call of perf.measure can be counted" in " ".join(
+        (done.stdout + done.stderr).split()
+    )
+    counted = {name.rpartition("::")[2] for name, found in counters_in("run.json").items() if found}
+    assert counted == {"eager", "fused"}
