@@ -141,8 +141,8 @@ def flash_attention(
     instructions. `log_sums` receives each query's log-sum-exp in base 2, for the backward pass.
     """
     batch, heads, length, size = q.shape
-    if size not in (16, 32, 64, 128):
-        raise ValueError(f"The head size must be 16, 32, 64 or 128, not {size}.")
+    if size not in (16, 32, 64, 128, 256):
+        raise ValueError(f"The head size must be 16, 32, 64, 128 or 256, not {size}.")
     group = heads_in_a_group(q, k, v)
     if tma is None:
         tma = current_device().has("tma")
@@ -173,8 +173,12 @@ def for_each_head(x: Tensor, q: Tensor) -> Tensor:
 
 
 def _blocking(size: int, causal: bool, tma: bool) -> Blocking:
-    """Hopper's were the fastest measured. The others fit their GPUs without spilling."""
+    """Hopper's, up to a size of 128, were the fastest measured. The others fit without spilling."""
     device = current_device()
+    if size == 256:
+        if tma and device.shared_limit >= LARGE_SHARED_BYTES:
+            return Blocking(128, 64, warps=8, stages=2)
+        return Blocking(32 if tma else 64, 32, warps=8, stages=2)
     if tma and device.has("wgmma"):
         if size == 128 and not causal:
             return Blocking(128, 64, warps=4, stages=2)

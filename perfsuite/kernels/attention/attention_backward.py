@@ -115,6 +115,8 @@ def flash_backward(
     if not q.shape == k.shape == v.shape == out.shape == d_out.shape:
         raise ValueError("The backward pass needs q, k, v and the output to share one shape.")
     batch, heads, length, size = q.shape
+    if size > 128:
+        raise ValueError(f"The backward pass takes head sizes up to 128, not {size}.")
     q, k, v, out, d_out = (x.contiguous() for x in (q, k, v, out, d_out))
     d_q, d_k, d_v = (torch.empty_like(q) for _ in range(3))
     dots, rows = torch.empty_like(log_sums), 4096 // size

@@ -7,6 +7,7 @@ of their own, since the interpreter must be chosen before any kernel is defined.
 import os
 import subprocess
 import sys
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -17,6 +18,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 from packaging.version import Version
+from triton.runtime import interpreter
 
 from perfsuite import current_device
 from perfsuite.hardware.targets import TARGETS
@@ -235,6 +237,17 @@ def test_attention(length, size, dtype, layout, causal, tma):
 
 @runnable
 @loops
+@pytest.mark.parametrize("tma", [False, True][: 1 + HAS_TMA], ids=lambda tma: f"tma={tma}")
+@pytest.mark.parametrize("causal", [False, True], ids=["full", "causal"])
+def test_attention_with_heads_of_256(causal, tma):
+    q, k, v = random((3, 1, 4, 77, 256), HALVES[-1])
+    args = q, k[:, :2], v[:, :2], causal
+    ours = attention.flash_attention(*args, tma=tma)
+    assert mismatch(ours, attention.attention_ref(*args)) is None
+
+
+@runnable
+@loops
 @fewer
 @given(sizes(200), st.integers(1, 3), st.integers(1, 3), st.booleans(), st.booleans())
 def test_grouped_queries(length, shared_heads, group, causal, mma_sync):
@@ -258,14 +271,37 @@ def test_attention_backward(length, size, layout, causal):
     assert mismatch(ours, attention_backward.gradients_ref(inputs, d_out, causal)) is None
 
 
-@pytest.mark.requires_gpu("bf16", "fp8")
-@few
-@given(st.integers(1, 4), st.sampled_from([64, 128]), st.sampled_from([0.01, 1, 3]))
-def test_fp8_attention(blocks, size, scale):
-    q, k, v = random((3, 2, 2, 128 * blocks, size), torch.float32) * scale
+def rounding_to_e4m3_as_torch_does():
+    """The interpreter's own cast can lose the carry into the exponent, and so give 32 for 63."""
+    convert = interpreter._convert_float
+
+    def mended(values, source, target, rounding):
+        if target != tl.float8e4nv:
+            return convert(values, source, target, rounding)
+        return torch.tensor(values).to(torch.float8_e4m3fn).view(torch.uint8).numpy()
+
+    return patch.object(interpreter, "_convert_float", mended)
+
+
+@runnable
+@descriptors
+@loops
+@pytest.mark.skipif(not (INTERPRETED or current_device().has("fp8")), reason="needs fp8")
+@pytest.mark.parametrize("causal", [False, True], ids=["full", "causal"])
+@settings(max_examples=3)
+@given(sizes(300), st.sampled_from([32, 64, 128]), st.integers(1, 2), st.sampled_from([0.01, 1, 3]))
+@example(1, 64, 1, 1)
+@example(128, 128, 1, 3)
+@example(203, 128, 2, 1)
+def test_fp8_attention(causal, length, size, group, scale):
+    q = random((1, 2 * group, length, size), torch.float32) * scale
+    k, v = random((2, 1, 2, length, size), torch.float32).flip(-1) * scale
+    v[:, 1] *= 4  # so that each head's scale matters
     quantised = attention_fp8.quantise_heads(q, k, v)
-    expect = attention.attention_ref(*attention_fp8.widened(*quantised))
-    assert mismatch(attention_fp8.fp8_attention(*quantised), expect, 0.04) is None
+    expect = attention.attention_ref(*attention_fp8.widened(*quantised), causal)
+    with rounding_to_e4m3_as_torch_does():
+        ours = attention_fp8.fp8_attention(*quantised, causal, dtype=HALVES[-1])
+    assert mismatch(ours, expect, 0.04) is None
 
 
 @runnable
