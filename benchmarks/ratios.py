@@ -2,8 +2,8 @@
 
     python -m benchmarks.ratios RUN
 
-A peer is the case of the same test that is named for the vendor or for torch. The run may be the
-suite's, or that of benchmarks/tuning.py.
+A peer is the case of the same test that is named for another library. The run may be the suite's,
+or that of benchmarks/tuning.py or benchmarks/best_peers.py.
 """
 
 import statistics
@@ -17,7 +17,7 @@ from perfsuite.model.records import Record
 from perfsuite.report.reasons import sentence
 from perfsuite.store.runs import read_run
 
-PEERS = ("cublas", "cudnn", "flash", "compiled")
+PEERS = ("cublas", "cudnn", "flash", "compiled", "fa3", "deepgemm")
 _DTYPES = ("bf16", "fp16", "fp32", "e4m3", "e5m2")
 
 

@@ -46,9 +46,13 @@ class Contest(NamedTuple):
     args: tuple
     work: Work
     expect: Callable[[], object]
-    candidates: dict[str, Callable]
+    candidates: dict[str, Callable | tuple]  # a function of `args`, or one with its own arguments
     peers: Callable[[], dict[str, tuple]]  # each a function and its arguments
     rtol: float | None = None
+
+    def calls(self):
+        named = self.candidates.items()
+        return {name: (one, *self.args) if callable(one) else one for name, one in named}
 
 
 def each(kind, fn, keyword, settings):
@@ -224,21 +228,27 @@ CONTESTS = {
 }
 
 
+def time_contest(perf, make):
+    torch.manual_seed(0)
+    made = make("cuda")
+    peers = made.peers()  # first, since a missing one skips the contest
+    measure = partial(perf.measure, expect=made.expect(), work=made.work, rtol=made.rtol)
+    for name, call in (peers | made.calls()).items():
+        measure(*call, name=name)
+
+
+def compile_contest(codegen, make):
+    for name, call in make("meta").calls().items():
+        codegen.compile(*call, target="sm_90", name=name)
+
+
 @pytest.mark.requires_gpu("wgmma")
 @pytest.mark.filterwarnings("ignore:.*torch.jit.script_method")  # in torch.compile
 @pytest.mark.parametrize("contest", CONTESTS)
 def test_speed(perf, contest):
-    torch.manual_seed(0)
-    made = CONTESTS[contest]("cuda")
-    measure = partial(perf.measure, expect=made.expect(), work=made.work, rtol=made.rtol)
-    for name, call in made.peers().items():
-        measure(*call, name=name)
-    for name, candidate in made.candidates.items():
-        measure(candidate, *made.args, name=name)
+    time_contest(perf, CONTESTS[contest])
 
 
 @pytest.mark.parametrize("contest", CONTESTS)
 def test_code(codegen, contest):
-    made = CONTESTS[contest]("meta")
-    for name, candidate in made.candidates.items():
-        codegen.compile(candidate, *made.args, target="sm_90", name=name)
+    compile_contest(codegen, CONTESTS[contest])
