@@ -7,8 +7,6 @@ run_file="examples/runs/${1:?name the run, such as h100}.json"
 first_run=$(mktemp)
 trap 'rm -f "$first_run"' EXIT
 
-# With no GPU in sight this compiles on every core, and the runs below then find most kernels cached.
-CUDA_VISIBLE_DEVICES= python -m perfsuite run -q -m "not requires_gpu" --perf-update=all --perf-internal-ship
 python -m perfsuite run --perf-update=all --perf-internal-ship --perf-json="$first_run"
 python -m benchmarks.recorded_rounds "$first_run"
 python -m benchmarks.least_shares

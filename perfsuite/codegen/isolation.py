@@ -11,15 +11,16 @@ import os
 import re
 import signal
 import tempfile
+import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
-from typing import NoReturn
+from typing import Any, Generic, NoReturn, TypeVar
 
 import msgspec
 
-from perfsuite.model.code import Code
-
+_T = TypeVar("_T")
+_POLL_S = 0.01
 _MAX_MESSAGE = 300
 _PR_SET_PDEATHSIG = 1
 
@@ -29,21 +30,17 @@ class Failure(msgspec.Struct):
     message: str
 
 
-class _Reply(msgspec.Struct):
-    code: Code | None = None
-    failure: Failure | None = None
-
-
-class Job:
+class Job(Generic[_T]):
     """One compilation, which starts at once."""
 
-    def __init__(self, compile_kernel: Callable[[], Code]) -> None:
+    def __init__(self, compile_kernel: Callable[[], _T], returns: type[_T]) -> None:
+        self._returns = returns
         self._files = ExitStack()
         self._reply, self._log = (
             self._files.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
             for _ in range(2)
         )
-        self._result: Code | Failure | None = None
+        self._result: _T | Failure | None = None
         with warnings.catch_warnings():
             # Python warns of forking with threads alive. The child uses none of their locks.
             warnings.simplefilter("ignore")
@@ -53,9 +50,10 @@ class Job:
 
     @property
     def running(self) -> bool:
-        return self._result is None
+        ended = os.WEXITED | os.WNOHANG | os.WNOWAIT
+        return self._result is None and not os.waitid(os.P_PID, self._process, ended)
 
-    def result(self) -> Code | Failure:
+    def result(self) -> _T | Failure:
         if self._result is None:
             status = os.waitstatus_to_exitcode(os.waitpid(self._process, 0)[1])
             with self._files:
@@ -63,11 +61,11 @@ class Job:
         return self._result
 
     def cancel(self) -> None:
-        if self.running:
+        if self._result is None:
             os.kill(self._process, signal.SIGKILL)
             self.result()
 
-    def _run_child(self, compile_kernel: Callable[[], Code]) -> NoReturn:
+    def _run_child(self, compile_kernel: Callable[[], _T]) -> NoReturn:
         status = 1
         try:
             gc.disable()  # freeing the parent's garbage could call CUDA, which a fork must not
@@ -76,17 +74,18 @@ class Job:
             ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
             for descriptor in (1, 2):
                 os.dup2(self._log.fileno(), descriptor)
+            reply: tuple[_T | None, Failure | None]
             try:
-                reply = _Reply(code=compile_kernel())
+                reply = compile_kernel(), None
             except Exception as error:
-                reply = _Reply(failure=_failure(error))
+                reply = None, _failure(error)
             self._reply.write(msgspec.json.encode(reply))
             self._reply.flush()
             status = 0
         finally:
             os._exit(status)
 
-    def _read(self, status: int) -> Code | Failure:
+    def _read(self, status: int) -> _T | Failure:
         self._reply.seek(0)
         self._log.seek(0)
         # MLIR and LLVM say what is wrong on standard error, and not in the exception.
@@ -96,11 +95,24 @@ class Job:
         if status:
             how = signal.Signals(-status).name if status < 0 else f"status {status}"
             return Failure("abort", f"the compiler aborted with {how}{detail}")
-        reply = msgspec.json.decode(self._reply.read(), type=_Reply)
-        if reply.failure:
-            return Failure(reply.failure.kind, reply.failure.message + detail)
-        assert reply.code is not None
-        return reply.code
+        value, failure = msgspec.json.decode(
+            self._reply.read(), type=tuple[msgspec.Raw, Failure | None]
+        )
+        if failure:
+            return Failure(failure.kind, failure.message + detail)
+        return msgspec.json.decode(value, type=self._returns)
+
+
+def wait_for_room(jobs: Iterable[Job[Any]], most: int) -> None:
+    """Return when fewer than `most` run. Some kernels take ten times as long as others."""
+    running = list(jobs)
+    while True:
+        for job in [job for job in running if not job.running]:
+            job.result()  # which closes its files
+            running.remove(job)
+        if len(running) < most:
+            return
+        time.sleep(_POLL_S)
 
 
 def _failure(error: BaseException) -> Failure:

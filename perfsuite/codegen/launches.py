@@ -14,13 +14,14 @@ import triton
 from msgspec.structs import replace
 
 from perfsuite.codegen import triton_api
-from perfsuite.codegen.isolation import Failure, Job
+from perfsuite.codegen.isolation import Failure, Job, wait_for_room
 from perfsuite.codegen.operators import OperatorCounter
 from perfsuite.codegen.stand_in import standing_in_for
 from perfsuite.errors import InputError
 from perfsuite.gpu import binary
 from perfsuite.gpu.cuda_source import CompileError, CudaKernel
 from perfsuite.gpu.inputs import leaves
+from perfsuite.hardware.cores import usable_cores
 from perfsuite.hardware.devices import Device
 from perfsuite.model.code import Code, Launch, Operators
 
@@ -35,7 +36,7 @@ class Compiled(NamedTuple):
 class _Launch:
     """A kernel that is being compiled. It answers what launchers ask of a `CompiledKernel`."""
 
-    def __init__(self, name: str, config: str, job: Job) -> None:
+    def __init__(self, name: str, config: str, job: Job[Code]) -> None:
         self.name, self.config, self.job = name, config, job
         self.label = f"{name}[{config}]" if config else name
         self.grids: list[int | None] = []  # the blocks of each launch
@@ -94,7 +95,7 @@ class _Interceptor:
         key = id(kernel), str(specialisation)
         if key not in self.triton:
             self._make_room()
-            job = Job(functools.partial(self._compile, kernel, args, kwargs))
+            job = Job(functools.partial(self._compile, kernel, args, kwargs), Code)
             self._undo.callback(job.cancel)
             self.triton[key] = _Launch(kernel.__name__, self._config, job)
         if not warmup:
@@ -135,9 +136,10 @@ class _Interceptor:
         return replace(binary.triton_code(compiled, self._capability), launch=unlaunched)
 
     def _make_room(self) -> None:
-        running = [launch.job for launch in self.triton.values() if launch.job.running]
-        if len(running) >= len(os.sched_getaffinity(0)):
-            running[0].result()
+        cores, workers = usable_cores(), int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1))
+        # Twice its share, since the other workers do not compile all the time.
+        most = min(cores, math.ceil(2 * cores / workers))
+        wait_for_room((launch.job for launch in self.triton.values()), most)
         triton_api.prepare_to_fork()
 
 

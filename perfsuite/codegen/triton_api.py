@@ -1,4 +1,4 @@
-"""All that `codegen` uses of Triton beyond its documented interface."""
+"""All that compiling for a target uses of Triton beyond its documented interface."""
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager

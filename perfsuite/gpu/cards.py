@@ -1,6 +1,8 @@
 """Lists the visible GPUs from the driver, with no torch and without taking any of their memory."""
 
+import ctypes
 import functools
+import os
 import uuid
 
 from perfsuite.gpu import cuda_driver
@@ -19,3 +21,22 @@ def visible_gpus() -> tuple[str, ...]:
     _, count = driver.cuDeviceGetCount()
     devices = (driver.cuDeviceGet(index)[1] for index in range(count))
     return tuple(str(uuid.UUID(bytes=driver.cuDeviceGetUuid(one)[1].bytes)) for one in devices)
+
+
+def has_context() -> bool:
+    """Tell whether any library has given this process memory on a GPU. It starts no driver."""
+    try:
+        driver = ctypes.CDLL("libcuda.so.1", os.RTLD_NOLOAD)
+    except OSError:
+        return False
+    # Each call leaves its zero in place if the driver is not initialised.
+    current, count, device = ctypes.c_void_p(), ctypes.c_int(), ctypes.c_int()
+    flags, active = ctypes.c_uint(), ctypes.c_int()
+    driver.cuCtxGetCurrent(ctypes.byref(current))
+    driver.cuDeviceGetCount(ctypes.byref(count))
+    for ordinal in range(count.value):
+        driver.cuDeviceGet(ctypes.byref(device), ordinal)
+        driver.cuDevicePrimaryCtxGetState(device, ctypes.byref(flags), ctypes.byref(active))
+        if active.value:
+            return True
+    return bool(current.value)

@@ -5,7 +5,7 @@ from collections.abc import Generator
 import pytest
 
 from perfsuite.errors import InputError
-from perfsuite.plugin import markers, options, target_processes, targets
+from perfsuite.plugin import markers, options, overlap, target_processes, targets
 from perfsuite.plugin.baseline_lookup import BaselineLookup
 from perfsuite.plugin.bridge import BenchmarkBridge
 from perfsuite.plugin.codegen_fixture import Codegen
@@ -14,6 +14,7 @@ from perfsuite.plugin.message import Message, attach
 from perfsuite.plugin.outcomes import Outcomes
 from perfsuite.plugin.perf_fixture import Perf
 from perfsuite.plugin.project import Project, suite_folder
+from perfsuite.plugin.tuning import Tuning
 from perfsuite.plugin.xdist import workers
 from perfsuite.plugin.xdist.benchmark_relay import BenchmarkRelay
 from perfsuite.plugin.xdist.crashes import CrashReporter
@@ -76,6 +77,9 @@ def pytest_configure(config: pytest.Config) -> None:
     config.pluginmanager.register(outcomes, "perfsuite-outcomes")
     config.pluginmanager.register(lookup.inventory, "perfsuite-inventory")
     config.pluginmanager.register(bridge, "perfsuite-bridge")
+    config.pluginmanager.register(overlap, overlap.NAME)
+    if workers.is_alone(config):
+        config.pluginmanager.register(Tuning())
     if options.adopts(config, config.option):
         from perfsuite.plugin.adopt.hooks import Adopt
 
@@ -91,6 +95,10 @@ def pytest_configure(config: pytest.Config) -> None:
 
 def _join_xdist(config: pytest.Config, settings: options.Settings) -> None:
     register = config.pluginmanager.register
+    if workers.compiles_first(config):
+        from perfsuite.plugin.xdist.compile_first import CompileFirst
+
+        register(CompileFirst(config))
     if workers.is_worker(config):
         register(GpuLocks(config), GpuLocks.NAME)
         if settings.run_command:

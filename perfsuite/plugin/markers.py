@@ -84,6 +84,12 @@ def is_timed(item: pytest.Item) -> bool:
     return "perf" in getattr(item, "fixturenames", ()) or _ADOPTED in item.stash
 
 
+def only_compiles(item: pytest.Item) -> bool:
+    return "codegen" in getattr(item, "fixturenames", ()) and not (
+        is_timed(item) or needs_gpu(item)
+    )
+
+
 def needs_gpu(item: pytest.Item) -> bool:
     return item.get_closest_marker(REQUIRES_GPU) is not None
 

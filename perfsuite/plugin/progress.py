@@ -8,7 +8,7 @@ import json
 import os
 import threading
 from collections import Counter
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from time import monotonic
@@ -67,7 +67,9 @@ class Progress:
         self._cases: Counter[str] = Counter()
         self._finished: dict[str, Duration] = {}
         self._failed: set[str] = set()
-        self._estimate: TimeLeft | None = None  # made when the first status is shown
+        self._first: set[str] = set()  # tests that other workers run, before the rest start
+        self._first_workers = self._workers = 0
+        self._estimates: dict[bool, TimeLeft] = {}  # for those and for the rest, once one is shown
         self._read_bytes: dict[Path, int] = {}  # of each live worker's file
         self._poller: threading.Thread | None = None
         self._ending = threading.Event()
@@ -77,6 +79,9 @@ class Progress:
             for test in self._started:  # with no workers, there is one
                 self._note_case(test, case_id)
             self._show()
+
+    def expect_first(self, tests: Sequence[str], workers: int) -> None:
+        self._first, self._first_workers = set(tests), workers
 
     # Innermost, so that the line is gone before pytest ends its own.
     @pytest.hookimpl(wrapper=True, trylast=True)
@@ -104,8 +109,8 @@ class Progress:
             self._started[nodeid], self._paused = monotonic(), False
             if self._every_test:
                 self._ours.add(nodeid)
-            if self._estimate:
-                self._estimate.start(nodeid)
+            if self._estimates:
+                self._estimates[nodeid in self._first].start(nodeid)
             return (yield)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -144,7 +149,8 @@ class Progress:
     def pytest_xdist_node_collection_finished(self, node: Any, ids: Sequence[str]) -> None:
         self._pause()  # xdist is about to count its workers, outside any hook
         with self._lock, suppress(*_NO_FILE):
-            self._tests = ids
+            if not workers.is_compiler(node):
+                self._tests, self._workers = ids, workers.worker_input(node)["workercount"]
             self._read_bytes[_announcements(node)] = 0
 
     @pytest.hookimpl(optionalhook=True, tryfirst=True)
@@ -185,8 +191,8 @@ class Progress:
         cases = self._cases.pop(test, 0)
         if test in self._started:
             done = self._finished[test] = Duration(monotonic() - self._started.pop(test), cases)
-            if self._estimate:
-                self._estimate.finish(test, done.seconds)
+            if self._estimates:
+                self._estimates[test in self._first].finish(test, done.seconds)
 
     def _show(self) -> None:
         if not self._line or self._paused or self._ours.isdisjoint(self._started):
@@ -228,18 +234,33 @@ class Progress:
             tests=len(self._tests),
             cases_started=running[ours[0]].cases,
             elapsed_s=now - self._began,
-            left_s=self._time_left().seconds(running, len(self._read_bytes)),
+            left_s=self._seconds_left(running),
             target=self._target,
         )
 
-    def _time_left(self) -> TimeLeft:
-        if self._estimate is None:
-            self._estimate = TimeLeft(self._tests, self._earlier_durations())
-            for test in (*self._finished, *self._started):
-                self._estimate.start(test)
-            for test, done in self._finished.items():
-                self._estimate.finish(test, done.seconds)
-        return self._estimate
+    def _seconds_left(self, running: Mapping[str, Duration]) -> float | None:
+        self._estimates = self._estimates or {
+            first: self._time_left(first) for first in (True, False)
+        }
+        counts = {True: self._first_workers, False: self._workers}
+        parts = [
+            estimate.seconds(
+                {test: one for test, one in running.items() if (test in self._first) == first},
+                counts[first],
+            )
+            for first, estimate in self._estimates.items()
+        ]
+        return None if None in parts else sum(filter(None, parts))
+
+    def _time_left(self, first: bool) -> TimeLeft:
+        tests = {test for test in self._tests if (test in self._first) == first}
+        estimate = TimeLeft(tests, self._earlier_durations())
+        for test in (*self._finished, *self._started):
+            estimate.start(test)
+        for test, done in self._finished.items():
+            if test in tests:
+                estimate.finish(test, done.seconds)
+        return estimate
 
     def _earlier_durations(self) -> dict[str, Duration]:
         cache = getattr(self._config, "cache", None)

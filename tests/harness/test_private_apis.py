@@ -7,6 +7,9 @@ from types import SimpleNamespace
 import torch
 import triton
 import triton.language as tl
+from execnet.gateway_io import Popen2IOMaster
+from xdist.scheduler import LoadScheduling
+from xdist.workermanage import WorkerController
 
 from perfsuite.plugin import benchmark_private, pytest_private
 from perfsuite.plugin.xdist import xdist_private
@@ -84,6 +87,9 @@ def test_triton_autotuner_private_api():
         assert bool(withdrawn) == (size == 128)
     tuner.run(7)
     assert launched == [32, 64, 128, 32]
+    assert "config" in inspect.signature(tuner._bench).parameters
+    assert "self.prune_configs(" in inspect.getsource(type(tuner).run)
+    assert triton.knobs.compilation.listener is None
 
 
 def test_pytest_private_api(request):
@@ -115,6 +121,11 @@ def test_xdist_private_api(pytester):
         xdist_private.count_failure(config)
     assert session.shouldstop == "stopping after 2 failures"
     assert "self.shouldstop" in inspect.getsource(type(session))
+    assert "node.gateway.spec" in inspect.getsource(session._clone_node)
+    assert "self.gateway.exit()" in inspect.getsource(WorkerController.ensure_teardown)
+    assert "self.popen" in inspect.getsource(Popen2IOMaster)
+    scheduler = vars(LoadScheduling(config))
+    assert {"collection", "maxschedchunk", "node2collection", "numnodes", "pending"} <= {*scheduler}
 
 
 def test_private_apis_of_the_adopted_timers(benchmark):

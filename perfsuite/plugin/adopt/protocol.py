@@ -37,6 +37,7 @@ class ScriptOrders(NamedTuple):
     crash_log: str
     # A module of `ab`'s, whose `observe_script()` returns a function to call after each case.
     observer: str | None
+    alone: bool  # no other worker can be timing
 
 
 class ScriptEnd(NamedTuple):

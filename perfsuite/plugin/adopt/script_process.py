@@ -12,13 +12,14 @@ import sys
 import traceback
 import unittest
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
 import pytest
 
+from perfsuite.codegen.tuner_configs import compiled_together
 from perfsuite.errors import InputError
 from perfsuite.model.records import Record
 from perfsuite.plugin.adopt import interception, seeding, syntax
@@ -77,7 +78,11 @@ def main(descriptor: int) -> None:
     for module, function in seeding.SEEDERS.items():
         interception.after_import(module, operator.methodcaller(function, 0))
     process = os.getpid()
-    with interception.adopting(cases):
+    with interception.adopting(cases), ExitStack() as patches:
+        if orders.alone:
+            interception.after_import(
+                "triton", lambda it: patches.enter_context(compiled_together(it))
+            )
         end = _run(orders)
     if os.getpid() == process:  # and not a fork of the script's
         cases.observe()

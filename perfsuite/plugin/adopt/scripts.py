@@ -20,7 +20,7 @@ from perfsuite.plugin.adopt.protocol import ScriptEnd, ScriptOrders
 from perfsuite.plugin.adopt.script_runner import ScriptRunner
 from perfsuite.plugin.judging import TestJudge
 from perfsuite.plugin.project import SCRIPT_TEST
-from perfsuite.plugin.xdist import faults
+from perfsuite.plugin.xdist import faults, workers
 from perfsuite.plugin.xdist.gpu_locks import GpuLocks
 from perfsuite.units import counted
 
@@ -101,6 +101,7 @@ class Script(pytest.Item):
                 judge.test,
                 crash_log.name,
                 getattr(config.option, "perf_script_observer", None),
+                workers.is_alone(config),
             )
             with faults.unwatched(config):
                 return ScriptRunner(orders, answers, faults.hang_seconds(config)).run(

@@ -10,7 +10,7 @@ import pytest
 from perfsuite.plugin.xdist import xdist_private
 from perfsuite.plugin.xdist.faults import RETIRING, crash_log_path
 from perfsuite.plugin.xdist.worker_relay import EXIT, USAGE_ERROR
-from perfsuite.plugin.xdist.workers import WorkerSetup
+from perfsuite.plugin.xdist.workers import WorkerSetup, is_compiler
 
 _NEXT_PHASE: dict[str | None, Literal["setup", "call", "teardown"]] = {
     None: "setup",
@@ -33,7 +33,8 @@ class CrashReporter:
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_node_collection_finished(self, node: Any, ids: Sequence[str]) -> None:
         # xdist would let a replacement that differs run some tests twice, and others never.
-        if list(ids) != next(iter(self._collected.values()), list(ids)):
+        differs = list(ids) != next(iter(self._collected.values()), list(ids))
+        if differs and not is_compiler(node):  # which is then given no test
             raise pytest.UsageError(
                 "Two workers collected different tests, or in a different order: make the tests' "
                 "ids and order the same in every process, or give -n0."

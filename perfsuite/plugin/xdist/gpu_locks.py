@@ -32,7 +32,9 @@ class GpuLocks:
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         given = workers.worker_input(self._config)
         alone = given["workercount"] == 1 or sys.platform != "linux"
-        if alone or not any(map(markers.is_timed, session.items)):
+        if alone or workers.is_compiler(self._config):
+            return
+        if not any(map(markers.is_timed, session.items)):
             return
         folder = workers.shared_folder(self._config)
         if not workers.usable_gpus():
@@ -57,7 +59,7 @@ class GpuLocks:
                 return (yield)
             finally:
                 _lock(self._host, "LOCK_UN")
-        if not self._turns or _only_compiles(item):
+        if not self._turns or markers.only_compiles(item):
             return (yield)
         # Even GPUs that such a test leaves idle share its links. They are locked in one order,
         # and every other test holds one lock at most, so no two workers wait for each other.
@@ -102,11 +104,6 @@ def _lock(descriptor: int, operation: str) -> None:
 
 def _is_timed_without_gpu(item: pytest.Item) -> bool:
     return markers.is_timed(item) and not markers.needs_gpu(item)
-
-
-def _only_compiles(item: pytest.Item) -> bool:
-    uses_gpu = markers.is_timed(item) or markers.needs_gpu(item)
-    return "codegen" in getattr(item, "fixturenames", ()) and not uses_gpu
 
 
 def _open(path: Path) -> int:

@@ -3,7 +3,6 @@
 import os
 import secrets
 import shutil
-import sys
 import tempfile
 from contextlib import suppress
 from importlib import metadata
@@ -13,14 +12,14 @@ from typing import Any
 import pytest
 
 from perfsuite.gpu import cards
-from perfsuite.plugin.options import is_run_command, runs_shipped_suite
+from perfsuite.plugin.options import is_run_command
 
-# Each worker holds torch and a compiler, and a container often shows more cores than it has.
-_MAX_COMPILERS = 16
 _MAX_REPLACEMENTS = 10_000
 # The other schedulers give a crashed test to the next worker, which would crash in its turn.
 _MOVING_ON = ("no", "load", "worksteal")
 _FOLDER, _REPLACEABLE = "perfsuite_folder", "perfsuite_replaceable"
+_COMPILES_FIRST = "perfsuite_compiles_first"
+COMPILERS = "perfsuite_compilers"  # how many there are, in the settings of each
 _DEBUGGING = (
     *("collectonly", "help", "setuponly", "setupplan", "setupshow"),
     *("usepdb", "trace", "benchmark_cprofile"),
@@ -47,10 +46,8 @@ def choose_workers(config: pytest.Config) -> None:
     if count := usable_gpus():
         option.numprocesses = min(asked, count) if isinstance(asked, int) else count
     elif asked is None:
-        # A project's own tests may time the CPU, which a second worker would disturb.
-        compiles_only = runs_shipped_suite(config) and sys.platform == "linux"
-        cores = len(os.sched_getaffinity(0)) if compiles_only else 1
-        option.numprocesses = min(cores, _MAX_COMPILERS)
+        option.numprocesses = 1  # a second would disturb a test that times the CPU
+    setattr(option, _COMPILES_FIRST, asked is None)
     # Tests are handed out by number, so a replacement must collect sets in the same order.
     os.environ.setdefault("PYTHONHASHSEED", str(1 + secrets.randbelow(2**31)))
     if option.maxworkerrestart is None and option.dist in _MOVING_ON:
@@ -66,6 +63,21 @@ def usable_gpus() -> int:
 
 def is_worker(config: pytest.Config) -> bool:
     return hasattr(config, "workerinput")
+
+
+def compiles_first(config: pytest.Config) -> bool:
+    given = worker_input(config) if is_worker(config) else vars(config.option)
+    return bool(given.get(_COMPILES_FIRST))
+
+
+def is_compiler(worker: Any) -> bool:
+    """Tell whether a config, or a node in the controller, is of a worker that only compiles."""
+    return COMPILERS in getattr(worker, "workerinput", ())
+
+
+def is_alone(config: pytest.Config) -> bool:
+    """Tell whether no other worker can be running a test."""
+    return not is_worker(config) or worker_input(config)["workercount"] == 1
 
 
 def worker_input(config: Any) -> dict[str, Any]:
@@ -95,6 +107,9 @@ class WorkerSetup:
         self.folder = self.folder or Path(tempfile.mkdtemp(prefix="perfsuite-"))
         node.workerinput[_FOLDER] = str(self.folder)
         node.workerinput[_REPLACEABLE] = node.config.option.dist in _MOVING_ON
+        node.workerinput[_COMPILES_FIRST] = compiles_first(node.config)
+        if count := getattr(node.gateway.spec, COMPILERS):
+            node.workerinput |= {COMPILERS: count, "workercount": count}
 
     def pytest_unconfigure(self) -> None:
         if self.folder:
