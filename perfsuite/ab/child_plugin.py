@@ -3,6 +3,7 @@
 This file is copied out and loaded beside any release of perfsuite, so it imports nothing from it.
 """
 
+import fcntl
 import json
 import os
 import re
@@ -71,7 +72,7 @@ class ChildPlugin:
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(
-        self, items: list[pytest.Item]
+        self, session: pytest.Session, items: list[pytest.Item]
     ) -> Generator[None, None, None]:
         adopt = self._config.pluginmanager.get_plugin("perfsuite-adopt")
 
@@ -82,7 +83,7 @@ class ChildPlugin:
 
         self._has_tests = any(map(is_ours, items))  # before any -k
         yield
-        wanted = self._plan["tests"] and set(self._plan["tests"])
+        wanted = wait_for_turn(session, Path(self._plan["notes"]))
         ours = set(filter(is_ours, items))
         self._left_out = [
             item.nodeid.replace(".py::", "::", 1)
@@ -108,6 +109,19 @@ class ChildPlugin:
             left_out=self._left_out,
         )
         self._left_out = []
+
+
+def wait_for_turn(session: pytest.Session, notes: Path) -> set[str] | None:
+    """Say that the tests are collected, and return those to run, or None for all of them."""
+    workers = getattr(session.config, "workerinput", {}).get("workercount", 1)
+    overlap = session.config.pluginmanager.get_plugin("perfsuite-overlap")
+    objection = overlap.objection(session) if overlap else "one side has an older perfsuite"
+    with (notes / "collected").open("a", encoding="ascii") as collected:
+        collected.write(json.dumps({"workers": workers, "objection": objection}) + "\n")
+    with (notes / "turn").open("rb") as turn:
+        fcntl.flock(turn, fcntl.LOCK_SH)
+    tests = json.loads((notes / "tests.json").read_bytes())
+    return None if tests is None else set(tests)
 
 
 def _plan() -> dict[str, Any]:

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Collection, Sequence
 
 from perfsuite.ab import provenance, unpaired
+from perfsuite.ab.standby import Turn
 from perfsuite.ab.variant import Variant
 from perfsuite.compare.comparison import Comparison, compare
 from perfsuite.compare.sides import side_of_runs
@@ -31,21 +32,26 @@ def interleave(
     first_pair_done: bool = False,
 ) -> Comparison:
     """Add pairs of processes: one of `tests`, or of all, and then more of the cases in doubt."""
-    for pair in range(MAX_PAIRS):
-        for side in () if first_pair_done and pair == 0 else (old, new):
-            what = "" if tests is None else f", {counted(len(tests), 'test')}"
-            side.workspace.say(f"Measuring {side.name} (process {len(side.runs) + 1}{what})")
-            side.measure(tests)
-        policy = with_settings(policy, new)
-        found = judged(old.runs, new.runs, policy)
-        tests = {
-            id_of_test(case)
-            for key, case in found.cases.items()
-            if key not in found.only_new
-            and (in_doubt(case) or _is_unconfirmed(case, pairs_to_confirm))
-        }
-        if not tests or found.new.errors:
-            break
+    standby = new.workspace.standby
+    with standby.in_use():
+        for pair in range(MAX_PAIRS):
+            # Most changes are settled by the first pair, which therefore waits for no other.
+            coming = [Turn(side, in_worker=tests is None) for side in (old, new)]
+            standby.expect(coming * (MAX_PAIRS - pair if pair else 1))
+            for side in () if first_pair_done and pair == 0 else (old, new):
+                what = "" if tests is None else f", {counted(len(tests), 'test')}"
+                side.workspace.say(f"Measuring {side.name} (process {len(side.runs) + 1}{what})")
+                side.measure(tests)
+            policy = with_settings(policy, new)
+            found = judged(old.runs, new.runs, policy)
+            tests = {
+                id_of_test(case)
+                for key, case in found.cases.items()
+                if key not in found.only_new
+                and (in_doubt(case) or _is_unconfirmed(case, pairs_to_confirm))
+            }
+            if not tests or found.new.errors:
+                break
     names = (old.name, new.name)
     return dataclasses.replace(found, names=names, doubts=doubts(found, old, new, policy))
 

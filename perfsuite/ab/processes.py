@@ -4,12 +4,14 @@ import os
 import re
 import signal
 import subprocess
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from perfsuite.plugin.lifetime import ending_with_parent
 
+Process = subprocess.Popen[bytes]
 _GRACE_S = 5
 # A compiler's or argparse's, pytest's, and then Python's.
 _SIGNS = (r": (fatal )?error:", r"^ERROR: (?!usage)", r"(?i)error\b.*:")
@@ -37,16 +39,12 @@ def interrupted_once() -> Iterator[None]:
             signal.signal(one, handler)
 
 
-def run_logged(
-    command: str | Sequence[str],
-    folder: Path,
-    environment: Mapping[str, str],
-    log: Path,
-    timeout_s: float | None = None,
-) -> int | None:
-    """Return the exit status, or None if time ran out. A string is the user's, for the shell."""
+def start_logged(
+    command: str | Sequence[str], folder: Path, environment: Mapping[str, str], log: Path
+) -> Process:
+    """A string is the user's command, for the shell."""
     with log.open("wb") as file:
-        process = subprocess.Popen(
+        return subprocess.Popen(
             command,
             shell=isinstance(command, str),
             cwd=folder,
@@ -57,20 +55,28 @@ def run_logged(
             process_group=0,
             preexec_fn=ending_with_parent(),
         )
+
+
+def finish(process: Process, timeout_s: float | None = None) -> int | None:
+    """Return the exit status, or None if time ran out."""
     try:
         return process.wait(timeout_s)
     except subprocess.TimeoutExpired:
         return None
     finally:
-        if process.returncode is None:
-            _stop(process)
+        stop([process])
 
 
-def _stop(process: "subprocess.Popen[bytes]") -> None:
+def stop(processes: Sequence[Process]) -> None:
+    running = [process for process in processes if process.returncode is None]
     for ending in (signal.SIGINT, signal.SIGKILL):  # the first lets it clear up its own files
-        with suppress(ProcessLookupError, subprocess.TimeoutExpired):
-            os.killpg(process.pid, ending)
-            process.wait(_GRACE_S)
+        for process in running:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, ending)
+        deadline = time.monotonic() + _GRACE_S
+        for process in running:
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(deadline - time.monotonic())
 
 
 def complaint(output: str) -> str:

@@ -4,16 +4,20 @@ import json
 import os
 import sys
 import tempfile
-import time
 from collections.abc import Collection
+from datetime import UTC, datetime
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from perfsuite.ab import checkouts, redirect
 from perfsuite.ab.arguments import for_copy
-from perfsuite.ab.caches import fresh_caches
+from perfsuite.ab.caches import cache_variables, prepare_caches
 from perfsuite.ab.git import clean_environment
 from perfsuite.ab.loaded_files import LoadedFiles
-from perfsuite.ab.processes import complaint, run_logged
+from perfsuite.ab.processes import complaint, finish, start_logged
+from perfsuite.ab.pytest_process import PytestProcess
+from perfsuite.ab.standby import Turn
 from perfsuite.ab.workspace import CHILD_PLUGIN, Workspace, inherited_path
 from perfsuite.errors import InputError
 from perfsuite.model.runs import ExitStatus, Run
@@ -26,6 +30,7 @@ NATIVE_SOURCES = {
 _BINARIES = (".so", ".cubin", ".fatbin", ".ptx", ".o", ".a")
 # A process with no worker has no guard against a hang but this, on top of ten of the longest run.
 _PATIENCE_S = 120
+_RUN_FILE = "run.json"
 
 
 class DoesNotRunError(InputError):
@@ -82,7 +87,7 @@ class Variant:
                 "PATH": search,
             }
             log = self.home / "build.log"
-            if run_logged(workspace.build, self._folder, variables, log):
+            if finish(start_logged(workspace.build, self._folder, variables, log)):
                 raise DoesNotRunError(self.name, f"its build failed with {self._complaint_in(log)}")
         # After the build, which would take the user's old objects for its own.
         self.lent = checkouts.lend_ignored_files(workspace.tree, self.copy)
@@ -105,51 +110,62 @@ class Variant:
         assert run is not None
         self.runs.append(run)
 
-    @property
-    def _site(self) -> Path:
-        return self.home / "site"
-
-    def _process(self, tests: Collection[str] | None, *, in_worker: bool) -> Run | None:
-        workspace, arguments = (
-            self.workspace,
-            for_copy(self.workspace.arguments, self.workspace.tree, self.copy),
-        )
+    def start(self, *, in_worker: bool) -> PytestProcess | None:
+        """Return None if this side has none of the tests that were asked for."""
+        workspace = self.workspace
+        arguments = for_copy(workspace.arguments, workspace.tree, self.copy)
         if arguments is None:
-            return Run(())
+            return None
         notes = Path(tempfile.mkdtemp(prefix="process-", dir=self.home))
-        run_file, log = notes / "run.json", notes / "log"
-        environment = self._environment(notes, tests)
         # Not --perf-no-baselines, which the side's own release of perfsuite may lack.
         (notes / "none").mkdir()
         workers = ["-n0"] if not in_worker else ["-n1"] if workspace.several_cards else []
         ours = [
             *("-p", CHILD_PLUGIN, "--color=no", "--continue-on-collection-errors", *workers),
-            *(f"--perf-json={run_file}", f"--perf-baselines={notes / 'none'}"),
+            *(f"--perf-json={notes / _RUN_FILE}", f"--perf-baselines={notes / 'none'}"),
             *("-o", "perf_strict=false", "-o", "perf_html=", "-o", f"cache_dir={notes / 'cache'}"),
         ]
         command = [self._python, "-P", "-m", "perfsuite", "run", *arguments, *ours]
+        return PytestProcess(command, self._folder, self._environment(notes), notes)
+
+    @property
+    def _site(self) -> Path:
+        return self.home / "site"
+
+    @property
+    def _caches(self) -> Path:
+        """Not in its home, where a binary counts as one that it built from native sources."""
+        return self.workspace.scratch / "caches" / self.home.name
+
+    def _process(self, tests: Collection[str] | None, *, in_worker: bool) -> Run | None:
+        workspace = self.workspace
+        prepare_caches(self._caches)
         timeout_s = None if in_worker else _PATIENCE_S + 10 * workspace.longest_s
-        start = time.monotonic()
-        status = run_logged(command, self._folder, environment, log, timeout_s)
-        workspace.longest_s = max(workspace.longest_s, time.monotonic() - start)
-        self.seen.add(notes)
+        process = workspace.standby.take(Turn(self, in_worker), timeout_s)
+        if process is None:
+            return Run(())
+        started = datetime.now(UTC).isoformat(timespec="seconds")
+        status = process.run(tests, timeout_s)
+        workspace.longest_s = max(workspace.longest_s, process.busy_s)
+        self.seen.add(process.notes)
+        run_file = process.notes / _RUN_FILE
         if not in_worker and (status is None or not run_file.exists()):
             return None
         run = read_own_run(run_file) if run_file.exists() else None
         # The run file says that pytest stopped, and only its output says why.
         unexplained = run and not run.cases and (not run.errors or run.error_kind == "pytest")
         if run is None or (status == ExitStatus.BAD_INPUT and unexplained):
-            raise DoesNotRunError(self.name, f"pytest stopped with {self._complaint_in(log)}")
-        return run
+            said = self._complaint_in(process.log)
+            raise DoesNotRunError(self.name, f"pytest stopped with {said}")
+        return replace(run, started=started)
 
-    def _environment(self, notes: Path, tests: Collection[str] | None = None) -> dict[str, str]:
+    def _environment(self, notes: Path) -> dict[str, str]:
         """Write a process's orders among its notes, and return the variables that lead to them."""
         workspace, plan = self.workspace, notes / "plan.json"
         orders = {
             "tree": str(workspace.tree),
             "copy": str(self.copy),
             "notes": str(notes),
-            "tests": None if tests is None else sorted(tests),
             "shipped_suite": workspace.shipped_suite,
             "native_suffixes": [*NATIVE_SOURCES, *_BINARIES] if self._prefers_own_packages else [],
         }
@@ -162,8 +178,7 @@ class Variant:
             "PYTHONPATH": os.pathsep.join(map(str, (workspace.injected, *own, *inherited_path()))),
             # torch keeps an extension by its name, so the sides would overwrite each other's.
             "TORCH_EXTENSIONS_DIR": str(self.home / "extensions"),
-            # Not in its home, where a binary counts as one that it built from native sources.
-            **fresh_caches(workspace.scratch / "caches" / self.home.name),
+            **cache_variables(self._caches),
         }
         in_place = {} if workspace.in_repository else {"PYTHONDONTWRITEBYTECODE": "1"}
         return variables | in_place

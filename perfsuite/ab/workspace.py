@@ -13,6 +13,7 @@ from pathlib import Path
 from perfsuite.ab import checkouts
 from perfsuite.ab.arguments import check_arguments, named_tests
 from perfsuite.ab.processes import complaint, interrupted_once
+from perfsuite.ab.standby import Standby
 from perfsuite.errors import FileError, InputError
 
 CHILD_PLUGIN = "perfsuite_child_plugin"
@@ -37,6 +38,10 @@ class Workspace:
     @property
     def injected(self) -> Path:
         return self.scratch / "injected"
+
+    @functools.cached_property
+    def standby(self) -> Standby:
+        return Standby(self.say)
 
     @functools.cached_property
     def sources(self) -> set[Path]:

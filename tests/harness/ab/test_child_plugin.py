@@ -44,10 +44,12 @@ def test_it_picks_tests_where_perfsuite_cannot_be_imported(pytester, monkeypatch
     pytester.makepyfile(**{"tests/test_it": TESTS})
     shutil.copy(child_plugin.__file__, pytester.path / "child.py")
     notes = pytester.mkdir("notes")
-    plan = {"tests": wanted, "notes": str(notes), "shipped_suite": False, "native_suffixes": []}
+    (notes / "tests.json").write_text(json.dumps(wanted))
+    (notes / "turn").touch()
+    plan = {"notes": str(notes), "shipped_suite": False, "native_suffixes": []}
     monkeypatch.setenv("PERFSUITE_TRIAL", str(pytester.makefile(".json", plan=json.dumps(plan))))
     monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
     result = pytester.runpytest_subprocess("-p", "child", "-p", "xdist.plugin", "tests")
     result.assert_outcomes(passed=count)
-    (written,) = notes.iterdir()
+    (written,) = notes.glob("*.jsonl")
     assert json.loads(written.read_text().splitlines()[-1])["has_tests"]

@@ -13,7 +13,7 @@ from repositories import Repository
 
 from perfsuite.ab import checkouts, redirect
 from perfsuite.ab.arguments import for_copy
-from perfsuite.ab.caches import fresh_caches
+from perfsuite.ab.caches import cache_variables, prepare_caches
 from perfsuite.errors import InputError
 
 
@@ -152,13 +152,39 @@ def test_paths_among_the_arguments_follow_the_copy(tmp_path, monkeypatch):
     assert for_copy([str(Path("gemm/test_new.py")), "-v"], tree, copy) is None
 
 
+def write_all(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+
+
 def test_only_host_stubs_pass_between_caches_and_no_tuning_is_kept(tmp_path):
-    first = fresh_caches(tmp_path / "old")
-    kept = {"a/cuda_utils.abi3.so": "1", "b/kernel.cubin": "2"}
-    for name, text in (kept | {"c/kernel.autotune.json": "3"}).items():
-        (path := Path(first["TRITON_CACHE_DIR"], name)).parent.mkdir()
-        path.write_text(text)
-    other, second = fresh_caches(tmp_path / "new"), fresh_caches(tmp_path / "old")
-    assert contents(Path(other["TRITON_CACHE_DIR"])) == {"a/cuda_utils.abi3.so": "1"}
-    assert contents(Path(second["TRITON_CACHE_DIR"])) == kept
-    assert second["TORCHINDUCTOR_CACHE_DIR"] != first["TORCHINDUCTOR_CACHE_DIR"]
+    stub = {"triton/a/cuda_utils.abi3.so": "1"}
+    kept = stub | {"triton/b/kernel.cubin": "2", "inductor/fxgraph/ab/graph": "3"}
+    tuned = ["triton/c/k.autotune.json", "inductor/ab/k.best_config", "inductor/ab/k.picked_kernel"]
+    write_all(tmp_path / "old", kept | dict.fromkeys(tuned, "4"))
+    for side in ("new", "old"):
+        prepare_caches(tmp_path / side)
+    assert (contents(tmp_path / "new"), contents(tmp_path / "old")) == (stub, kept)
+
+
+COMPILING = """
+import torch
+from torch._dynamo.utils import counters
+from torch._inductor import codecache
+
+torch.compile(lambda x: x @ x.T)(torch.ones(2, 3))
+print(counters["inductor"]["fxgraph_cache_hit"])
+if {timed}:  # as its choice between padded and plain products does
+    codecache.LocalCache().set_value("mm", value=1.0)
+"""
+
+
+def test_inductor_keeps_its_graphs_unless_it_chose_by_timings(tmp_path):
+    hits = []
+    for timed in (False, True, False):
+        prepare_caches(tmp_path / "side")
+        variables = os.environ | cache_variables(tmp_path / "side")
+        command = [sys.executable, "-c", COMPILING.format(timed=timed)]
+        hits.append(int(subprocess.check_output(command, env=variables)))
+    assert hits == [0, 1, 0]
