@@ -4,13 +4,14 @@ The compiler and the autotuner are real. The driver loads and launches nothing.
 """
 
 import json
+import os
 import subprocess
 import sys
 
 import pytest
 from command import perfsuite
 
-KERNEL = """
+IMPORTS = """
 import json, os, pathlib
 from types import SimpleNamespace
 
@@ -28,7 +29,8 @@ def with_cuda(answer):
             raise RuntimeError("CUDA cannot be used in a fork")
         return answer
     return ask
-
+"""
+DRIVER = """
 triton.runtime.driver.set_active(SimpleNamespace(
     get_current_device=with_cuda(0),
     get_current_stream=with_cuda(0),
@@ -40,7 +42,8 @@ triton.runtime.driver.set_active(SimpleNamespace(
         get_device_properties=with_cuda({"max_shared_mem": 2**17}),
     ),
 ))
-
+"""
+TUNED = """
 def listen(*, cache_hit, **more):
     with open("compiled", "a") as file:
         print(json.dumps([os.getpid() == PROCESS, cache_hit]), file=file)
@@ -63,10 +66,12 @@ def clear(x, count, BLOCK: tl.constexpr, EVEN: tl.constexpr):
     tl.store(x + tl.arange(0, BLOCK), 0)
 
 def tune():
-    clear[(1,)](torch.empty(256), 128)
+    x = torch.empty(256, device="cuda" if torch.cuda.is_available() else "cpu")
+    clear[(1,)](x, 128)
     assert clear.best_config.kwargs == {"BLOCK": 128}
     assert triton.knobs.compilation.listener is listen
 """
+KERNEL = IMPORTS + DRIVER + TUNED
 TEST = "def test_it(perf): tune()"
 SCRIPT = """
 from torch.utils.benchmark import Timer
@@ -102,7 +107,11 @@ def test_forks_compile_for_a_cold_cache_and_none_starts_for_a_warm_one(scratch, 
 
 def test_no_fork_starts_where_another_worker_may_be_timing(scratch, compiled):
     scratch.pytester.makepyfile(test_it=KERNEL + TEST)
-    subprocess.run([sys.executable, "-m", "pytest", "-n2"], check=True)
+    subprocess.run(
+        [sys.executable, "-m", "pytest", "-n2"],
+        check=True,
+        env=os.environ | {"CUDA_VISIBLE_DEVICES": ""},
+    )
     assert compiled() == [OWN_MISS] * 4
 
 
