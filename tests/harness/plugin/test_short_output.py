@@ -34,6 +34,8 @@ def project(simulated, monkeypatch):
         return record(request.fn(), **names, method=request.method), None
 
     monkeypatch.setattr("perfsuite.timing.measuring.measure", measure)
+    for name in ("CI", "BUILD_NUMBER"):  # or pytest's last lines would repeat each failure in full
+        monkeypatch.delenv(name, raising=False)
     return simulated
 
 
