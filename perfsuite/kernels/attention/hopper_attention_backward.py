@@ -22,7 +22,7 @@ from triton.experimental.gluon.language.nvidia.hopper import (
 )
 
 from perfsuite.kernels.attention import rings
-from perfsuite.kernels.attention.rings import GROUP_ROWS, WORKER_REGISTERS, WORKER_WARPS
+from perfsuite.kernels.attention.rings import GROUP_ROWS
 
 _KEYS, _STEP, _SIZE = gl.constexpr(128), gl.constexpr(64), gl.constexpr(128)
 _SHARE = gl.constexpr(_STEP * _SIZE // 2)  # the values of d_q that a warpgroup adds to in a step
@@ -115,12 +115,6 @@ def _start_share(shared, k, step, HALF: gl.constexpr):  # type: ignore[no-untype
 
 
 @gluon.jit
-def _unknown_zero(step):  # type: ignore[no-untyped-def]
-    """If the compiler saw that k and v never move, it would keep 24 descriptors, and spill."""
-    return gl.inline_asm_elementwise("shr.u32 $0, $1, 31;", "=r,r", [step], gl.int32, True, 1)
-
-
-@gluon.jit
 def _masked(weights, step, keys_left, HALF: gl.constexpr, CAUSAL: gl.constexpr):  # type: ignore[no-untyped-def]
     """Queries past the end need no mask, since the gradients of their outputs read as zero."""
     if step < _KEYS // _STEP if CAUSAL else keys_left < _KEYS:
@@ -149,7 +143,7 @@ def _differentiate(  # type: ignore[no-untyped-def]
     own_k = rings.take(shared.own, 0)[0]
 
     for step in range(steps):
-        zero = _unknown_zero(step)
+        zero = rings.hidden_zero(step)
         k, v = [rings.matrix(buffer.index(zero)) for buffer in shared.own.buffers]
         q, log_sums = rings.take(shared.queries, step)
         coming_scores = rings.start_product(
@@ -214,8 +208,8 @@ def _specialised_backward(  # type: ignore[no-untyped-def]
             (_differentiate, (shared, gradients, length, scale, log_scale, 1, CAUSAL)),
             (_load, (shared, own, queries, d_outs, length, CAUSAL)),
         ],
-        WORKER_WARPS,
-        WORKER_REGISTERS,
+        rings.worker_warps(2),
+        rings.worker_registers(2),
     )
 
 
@@ -247,7 +241,7 @@ def specialised_backward(
         rings.rows_of(d_out, _STEP), rings.blocks_of(dots, [_STEP.value]),
         rings.rows_of(d_k, GROUP_ROWS), rings.rows_of(d_v, GROUP_ROWS),
         sums, length, scale, scale * math.log2(math.e), causal,
-        **rings.LAUNCH,
+        **rings.launch(2),
     )  # fmt: skip
     _unscramble_sums[(steps,)](sums, d_q, length, scale, num_warps=8)
     return d_q, d_k, d_v

@@ -4,8 +4,9 @@ This is Gluon, Triton's lower-level language, for Hopper. Both ends count the bl
 through a ring, and that count gives the slot and the phase of its barriers.
 """
 
+import operator
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, SupportsIndex
 
 import torch
 from torch import Tensor
@@ -19,17 +20,21 @@ from triton.experimental.gluon.language.nvidia.hopper import (
 )
 from triton.experimental.gluon.nvidia.hopper import TensorDescriptor
 
-# A program is two warpgroups that multiply and one that loads. The loader gives up its registers.
 GROUP_ROWS = gl.constexpr(64)  # what one WGMMA covers
-WORKER_WARPS, WORKER_REGISTERS = gl.constexpr((4, 1)), gl.constexpr((240, 24))
-LAUNCH = {"num_warps": 4, "maxnreg": (240 + 240 + 24) // 3}
+# A thread's registers in each warpgroup that multiplies, and last in the one that only loads.
+_REGISTERS = {1: (232, 40), 2: (240, 240, 24), 3: (160, 160, 160, 32), 4: (112, 112, 112, 112, 32)}
 
 # Newer releases of Triton have renamed these.
 _tma_load = getattr(tma, "async_load", None) or tma.async_copy_global_to_shared
 _tma_store = getattr(tma, "async_store", None) or tma.async_copy_shared_to_global
 sync_warpgroup = getattr(gl, "barrier", None) or gl.thread_barrier
 
-_ELEMENTS = {torch.float32: gl.float32, torch.float16: gl.float16, torch.bfloat16: gl.bfloat16}
+_ELEMENTS = {
+    torch.float32: gl.float32,
+    torch.float16: gl.float16,
+    torch.bfloat16: gl.bfloat16,
+    torch.float8_e4m3fn: gl.float8e4nv,
+}
 
 
 class Ring(NamedTuple):
@@ -38,21 +43,43 @@ class Ring(NamedTuple):
     free: Any
 
 
+def launch(groups: int) -> dict[str, int]:
+    """Return the options of a kernel in which that many warpgroups multiply."""
+    return {"num_warps": 4, "maxnreg": sum(_REGISTERS[groups]) // (groups + 1)}
+
+
+@gluon.constexpr_function
+def worker_warps(groups):  # type: ignore[no-untyped-def]
+    """The first warpgroup is the kernel's own, so these are the others and the loader."""
+    return [4] * (groups - 1) + [1]
+
+
+@gluon.constexpr_function
+def worker_registers(groups):  # type: ignore[no-untyped-def]
+    return list(_REGISTERS[groups][1:])
+
+
 def blocks_of(x: Tensor, block: Sequence[int]) -> Any:
     """Describe a tensor to TMA, with the swizzle that WGMMA reads without bank conflicts."""
     layout = gl.NVMMASharedLayout.get_default_for(list(block), _ELEMENTS[x.dtype])
     return TensorDescriptor.from_tensor(x, list(block), layout)
 
 
-def rows_of(x: Tensor, rows: Any) -> Any:
+def rows_of(x: Tensor, rows: SupportsIndex) -> Any:
     """Describe a contiguous [batch, heads, length, size] tensor, by blocks of one head's rows."""
-    return blocks_of(x.view(-1, *x.shape[2:]), [1, rows.value, x.shape[3]])
+    return blocks_of(x.view(-1, *x.shape[2:]), [1, operator.index(rows), x.shape[3]])
 
 
 @gluon.constexpr_function
-def product_layout(columns):  # type: ignore[no-untyped-def]
+def product_layout(columns, depth=16):  # type: ignore[no-untyped-def]
     """How one warpgroup's registers hold the result of a WGMMA."""
-    return gl.NVMMADistributedLayout([3, 0], [4, 1], [16, columns, 16])
+    return gl.NVMMADistributedLayout([3, 0], [4, 1], [16, columns, depth])
+
+
+@gluon.constexpr_function
+def depth_of(dtype):  # type: ignore[no-untyped-def]
+    """Return how many of these one WGMMA sums over, which is 32 bytes of them."""
+    return 256 // dtype.primitive_bitwidth
 
 
 @gluon.constexpr_function
@@ -124,8 +151,35 @@ def hold_back_waits(ring, count):  # type: ignore[no-untyped-def]
 
 
 @gluon.jit
-def release(ring, count):  # type: ignore[no-untyped-def]
-    mbarrier.arrive(slot_of(ring.free, count))
+def computed_here(x):  # type: ignore[no-untyped-def]
+    """Keep the compiler from putting off the arithmetic behind `x`, and so holding its inputs."""
+    return gl.inline_asm_elementwise("", "=f,0", [x], gl.float32, False, 1)
+
+
+@gluon.jit
+def end_basic_block(count):  # type: ignore[no-untyped-def]
+    """Keep the assembler from moving work across this point, by a loop that never repeats.
+
+    It would remove an empty loop, and with a trap in its place the warpgroups spill.
+    """
+    gl.inline_asm_elementwise(
+        "{ .reg .pred p; again: setp.lt.s32 p, $1, 0; @p nanosleep.u32 1; @p bra again; }",
+        "=r,0", [count], gl.int32, False, 1,
+    )  # fmt: skip
+
+
+@gluon.jit
+def hidden_zero(count):  # type: ignore[no-untyped-def]
+    """Return a zero that the compiler cannot see, to keep an index's descriptors in the loop.
+
+    Hoisted, they outgrow the uniform registers and spill.
+    """
+    return gl.inline_asm_elementwise("shr.u32 $0, $1, 31;", "=r,r", [count], gl.int32, True, 1)
+
+
+@gluon.jit
+def release(ring, count, held=True):  # type: ignore[no-untyped-def]
+    mbarrier.arrive(slot_of(ring.free, count), pred=held)
 
 
 @gluon.jit
@@ -135,8 +189,8 @@ def matrix(block):  # type: ignore[no-untyped-def]
 
 
 @gluon.jit
-def own_rows(block, HALF: gl.constexpr):  # type: ignore[no-untyped-def]
-    return block.slice(HALF * GROUP_ROWS, GROUP_ROWS)
+def own_rows(block, INDEX: gl.constexpr):  # type: ignore[no-untyped-def]
+    return block.slice(INDEX * GROUP_ROWS, GROUP_ROWS)
 
 
 @gluon.jit
@@ -151,13 +205,13 @@ def store_through(staging, target, place, block):  # type: ignore[no-untyped-def
 
 
 @gluon.jit
-def zeros(COLUMNS: gl.constexpr):  # type: ignore[no-untyped-def]
-    return gl.zeros([GROUP_ROWS, COLUMNS], gl.float32, product_layout(COLUMNS))
+def zeros(COLUMNS: gl.constexpr, DEPTH: gl.constexpr = 16):  # type: ignore[no-untyped-def]
+    return gl.zeros([GROUP_ROWS, COLUMNS], gl.float32, product_layout(COLUMNS, DEPTH))
 
 
 @gluon.jit
 def start_product(a, b):  # type: ignore[no-untyped-def]
-    return warpgroup_mma(a, b, zeros(b.shape[1]), use_acc=False, is_async=True)
+    return warpgroup_mma(a, b, zeros(b.shape[1], depth_of(b.dtype)), use_acc=False, is_async=True)
 
 
 @gluon.jit

@@ -54,10 +54,11 @@ class Pointer:
         return Pointer(self.flat, self.offsets + offsets)
 
     def chosen(self, mask):
-        mask = block(mask).expand(self.offsets.shape)
-        if (self.offsets[mask] < 0).any():  # torch would count these from the end
+        offsets = block(self.offsets)
+        mask = block(mask).expand(offsets.shape)
+        if (offsets[mask] < 0).any():  # torch would count these from the end
             raise Hazard("an access before the tensor's start")
-        return self.offsets[mask], mask
+        return offsets[mask], mask
 
     def load(self, mask=True, other=math.nan):
         offsets, mask = self.chosen(mask)
@@ -81,6 +82,8 @@ class Descriptor:
     def overlap(self, place, buffer):
         """Return the parts of the tensor and of the buffer that a copy joins."""
         assert min(place) >= 0
+        if place[-1] * self.dtype.itemsize % 16:
+            raise Hazard("a copy that does not start at a 16-byte boundary")
         assert list(buffer.shape) == self.block_shape
         ends = zip(place, self.block_shape, strict=True)
         inside = self.tensor[tuple(slice(start, start + size) for start, size in ends)]
@@ -159,8 +162,8 @@ def wait(barrier, parity):
     pause(lambda: barrier.phase % 2 != parity)
 
 
-def arrive(barrier):
-    barrier.note(1)
+def arrive(barrier, pred=True):
+    barrier.note(int(pred))
     pause()
 
 
@@ -218,13 +221,24 @@ def cast(number, dtype):
     return number % 2**32 if dtype == torch.uint32 else number
 
 
+def assume(condition):
+    assert condition
+
+
 def nothing(*args, **kwargs):
     pass
 
 
-def zero_of_step(asm, constraints, operands, *_):
-    assert asm == "shr.u32 $0, $1, 31;"
-    return operands[0] >> 31
+def inline_asm(asm, constraints, operands, *_):
+    (operand,) = operands
+    if asm == "shr.u32 $0, $1, 31;":
+        return operand >> 31
+    if asm.startswith("prefetch"):
+        return operand.load()  # which checks its bounds
+    if "bra again" in asm and operand < 0:
+        raise Hazard("an endless loop")
+    assert not asm or "bra again" in asm
+    return operand
 
 
 class Kernel:
@@ -238,6 +252,8 @@ class Kernel:
         def passed(given):
             if isinstance(given, TensorDescriptor):
                 return Descriptor(given)
+            if isinstance(given, tuple):
+                return tuple(map(passed, given))
             return Pointer(given) if isinstance(given, torch.Tensor) else given
 
         def launch(*args, **options):
@@ -260,6 +276,7 @@ class Card:
             "gl": language,
             "tl": language,
             "current_device": lambda: self,
+            "depth_of": lambda dtype: 32 // dtype.itemsize,
             "fence_async_shared": fence,
             "sync_warpgroup": nothing,
             "warpgroup_mma": start_product,
@@ -295,11 +312,12 @@ class Card:
             NVMMASharedLayout=NVMMASharedLayout,
             allocate_shared_memory=allocate,
             arange=lambda start, end, layout=None: block(torch.arange(start, end)),
+            assume=assume,
             atomic_add=Pointer.add,
             cast=cast,
             cdiv=triton.cdiv,
             convert_layout=lambda x, layout, assert_trivial: x,
-            inline_asm_elementwise=zero_of_step,
+            inline_asm_elementwise=inline_asm,
             load=Pointer.load,
             max=torch.amax,
             minimum=min,
@@ -323,6 +341,7 @@ class Card:
         self._copies.append(finish)
 
     def _run(self, functions_and_arguments, warps, registers):
+        assert len(warps) == len(registers) == len(functions_and_arguments) - 1
         paused = threading.Semaphore(0)
         partitions = [Partition(*given, paused) for given in functions_and_arguments]
         actors = ["copies", *partitions]

@@ -31,8 +31,9 @@ from perfsuite.kernels.attention import (
     rings,
     tuned_attention,
 )
+from perfsuite.kernels.quantized import hopper_scaled_fp8
 
-MODULES = (rings, hopper_attention, hopper_attention_backward)
+MODULES = (rings, hopper_attention, hopper_attention_backward, hopper_scaled_fp8)
 ON_HOPPER = current_device().has("wgmma")
 few = settings(max_examples=5 if ON_HOPPER else 15)
 halves = st.sampled_from([torch.bfloat16, torch.float16])
