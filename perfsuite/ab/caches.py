@@ -8,7 +8,8 @@ _STUBS = ("cuda_utils*.so", "__triton_launcher*.so")
 # What autotuners chose as kernels ran.
 _CHOICES = ("triton/*/*.autotune.json", "inductor/*/*.best_config", "inductor/*/*.picked_kernel")
 # What Inductor timed as it compiled. The choices that it made by these are in its compiled graphs.
-_COMPILE_TIMINGS = ("inductor/cache/*", "inductor/*/*.kernel_perf")
+# So are the binaries that it picked for a C++ wrapper.
+_COMPILE_TIMINGS = ("inductor/cache/*", "inductor/*/*.kernel_perf", "inductor/*/*.cubin")
 
 
 def cache_variables(folder: Path) -> dict[str, str]:

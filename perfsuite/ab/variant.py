@@ -144,7 +144,8 @@ class Variant:
         process = workspace.standby.take(Turn(self, in_worker), timeout_s)
         if process is None:
             return Run(())
-        started = datetime.now(UTC).isoformat(timespec="seconds")
+        # Finer than seconds, or two quick runs with equal results would count as one and its copy.
+        started = datetime.now(UTC).isoformat()
         status = process.run(tests, timeout_s)
         workspace.longest_s = max(workspace.longest_s, process.busy_s)
         self.seen.add(process.notes)

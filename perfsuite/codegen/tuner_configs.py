@@ -28,8 +28,7 @@ def compiled_together(triton: ModuleType) -> Iterator[None]:
     untried: dict[int, list[Any]] = {}  # by autotuner
 
     def noted(tuner: Any, *args: Any, **kwargs: Any) -> Any:
-        configs = prune(tuner, *args, **kwargs)
-        untried[id(tuner)] = list(configs)
+        configs = untried[id(tuner)] = list(prune(tuner, *args, **kwargs))
         return configs
 
     def watched(tuner: Any, /, *args: Any, config: Any, **kwargs: Any) -> Any:

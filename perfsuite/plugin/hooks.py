@@ -5,13 +5,14 @@ from collections.abc import Generator
 import pytest
 
 from perfsuite.errors import InputError
-from perfsuite.plugin import markers, options, overlap, target_processes, targets
+from perfsuite.plugin import markers, options, target_processes, targets
 from perfsuite.plugin.baseline_lookup import BaselineLookup
 from perfsuite.plugin.bridge import BenchmarkBridge
 from perfsuite.plugin.codegen_fixture import Codegen
 from perfsuite.plugin.controller import Controller
 from perfsuite.plugin.message import Message, attach
 from perfsuite.plugin.outcomes import Outcomes
+from perfsuite.plugin.overlap import Overlap
 from perfsuite.plugin.perf_fixture import Perf
 from perfsuite.plugin.project import Project, suite_folder
 from perfsuite.plugin.tuning import Tuning
@@ -33,6 +34,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 @pytest.hookimpl(wrapper=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None, None, None]:
     workers.prepare_coverage(early_config)
+    if getattr(early_config.known_args_namespace, "perf_internal_run", False):
+        early_config.pluginmanager.register(Overlap(early_config), Overlap.NAME)
     targets.start(early_config, early_config.known_args_namespace)
     if options.adopts(early_config, early_config.known_args_namespace):
         from perfsuite.plugin.adopt import interception
@@ -77,7 +80,6 @@ def pytest_configure(config: pytest.Config) -> None:
     config.pluginmanager.register(outcomes, "perfsuite-outcomes")
     config.pluginmanager.register(lookup.inventory, "perfsuite-inventory")
     config.pluginmanager.register(bridge, "perfsuite-bridge")
-    config.pluginmanager.register(overlap, overlap.NAME)
     if workers.is_alone(config):
         config.pluginmanager.register(Tuning())
     if options.adopts(config, config.option):
@@ -95,7 +97,11 @@ def pytest_configure(config: pytest.Config) -> None:
 
 def _join_xdist(config: pytest.Config, settings: options.Settings) -> None:
     register = config.pluginmanager.register
-    if workers.compiles_first(config):
+    if workers.is_compiler(config):
+        from perfsuite.plugin.xdist.compiler_worker import CompilerWorker
+
+        register(CompilerWorker(config))
+    elif workers.compiles_first(config):
         from perfsuite.plugin.xdist.compile_first import CompileFirst
 
         register(CompileFirst(config))

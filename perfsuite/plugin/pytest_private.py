@@ -50,5 +50,8 @@ def is_test_name(config: pytest.Config, name: str) -> bool:
 
 
 def is_used_by_a_fixture(item: pytest.Function, name: str) -> bool:
-    definitions = item._fixtureinfo.name2fixturedefs.values()
-    return any(name in one.argnames for overrides in definitions for one in overrides)
+    return any(name in one.argnames for one in fixtures_of(item))
+
+
+def fixtures_of(item: pytest.Function) -> list[pytest.FixtureDef[object]]:
+    return [one for overrides in item._fixtureinfo.name2fixturedefs.values() for one in overrides]

@@ -5,56 +5,55 @@ find in Triton's cache whatever kernels the two kinds of test share.
 """
 
 import json
+import time
 from collections import deque
-from collections.abc import Generator, Sequence
-from pathlib import Path
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import pytest
 from xdist.scheduler import LoadScheduling
 
 from perfsuite.hardware.cores import usable_cores
-from perfsuite.plugin import markers, overlap
+from perfsuite.plugin.overlap import Overlap, compiles_alone
 from perfsuite.plugin.progress import Progress
 from perfsuite.plugin.xdist import workers, xdist_private
+from perfsuite.store.writing import write_text
 
 # Starting a worker takes about as long as this many tests.
 _MIN_TESTS_EACH = 4
 # xdist's workers hold a test back until they know the next.
 _QUEUED = 2
+_LISTING = "only-compile.json"
+
+
+class _Listing(NamedTuple):
+    tests: list[int]  # for the compilers
+    collected_in_s: float
 
 
 class CompileFirst:
-    """The hooks, for the controller and the workers alike."""
+    """The hooks of the controller and of the ordinary workers."""
 
     def __init__(self, config: pytest.Config) -> None:
-        self._config = config
+        self._config, self._began = config, time.monotonic()
 
     @pytest.hookimpl(tryfirst=True)  # before xdist tells the controller
     def pytest_collection_finish(self, session: pytest.Session) -> None:
-        if workers.is_worker(self._config) and not workers.is_compiler(self._config):
-            chosen = [at for at, item in enumerate(session.items) if markers.only_compiles(item)]
-            text = json.dumps([] if not chosen or overlap.objection(session) else chosen)
-            _listing(self._config).write_text(text)
-
-    @pytest.hookimpl(wrapper=True)
-    def pytest_make_collect_report(
-        self,
-    ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
-        report = yield
-        # The first worker could collect it, so that one will run its tests.
-        if report.failed and workers.is_compiler(self._config):
-            report.outcome, report.longrepr = "passed", None
-        return report
+        if not workers.is_worker(self._config):
+            return
+        overlap = self._config.pluginmanager.get_plugin(Overlap.NAME)
+        tests = [at for at, item in enumerate(session.items) if compiles_alone(item)]
+        allowed = tests and overlap and not overlap.objection(session)
+        listing = _Listing(tests if allowed else [], time.monotonic() - self._began)
+        write_text(workers.shared_folder(self._config) / _LISTING, json.dumps(listing))
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_make_scheduler(self, config: pytest.Config, log: Any) -> Any:
         return _Scheduler(config, log) if config.option.dist == "load" else None
 
 
-def _listing(worker: Any) -> Path:
-    name = workers.worker_input(worker)["workerid"]
-    return workers.shared_folder(worker) / f"{name}.only-compile.json"
+def read_listing(worker: Any) -> _Listing:
+    return _Listing(*json.loads((workers.shared_folder(worker) / _LISTING).read_bytes()))
 
 
 class _Scheduler(LoadScheduling):  # type: ignore[misc]
@@ -103,6 +102,9 @@ class _Scheduler(LoadScheduling):  # type: ignore[misc]
         if not self._live:
             super().schedule()
         elif not self._starting:  # or xdist's lines about them would be mixed with the tests'
+            reporter = self.config.pluginmanager.get_plugin("terminalreporter")
+            if reporter and reporter.isatty and not self.config.option.no_header:
+                reporter.write_line("")  # xdist ends its count of workers only for a first start
             for node in self._collected:
                 self._feed(node)
 
@@ -137,7 +139,7 @@ class _Scheduler(LoadScheduling):  # type: ignore[misc]
 
     def _start_compilers(self) -> None:
         first, ids = next(iter(self.node2collection.items()))
-        chosen = json.loads(_listing(first).read_bytes())
+        chosen = read_listing(first).tests
         count = min(usable_cores(), len(chosen) // _MIN_TESTS_EACH)
         if self.numnodes > 1:  # they would otherwise compile beside another GPU's timed test
             count = max(count, 1) if chosen else 0

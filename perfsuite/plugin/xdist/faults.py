@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from perfsuite.gpu.cards import has_context
 from perfsuite.plugin.xdist import workers
 
 _DEFAULT_HANG_S = 600.0
@@ -50,7 +51,7 @@ class FaultGuard:
         worker = workers.worker_input(config)["workerid"]
         self._file = crash_log_path(workers.shared_folder(config), worker).open("ab")
         self._replaceable = workers.is_replaceable(config)
-        self._retiring = False
+        self._retiring, self._only_compiles = False, workers.is_compiler(config)
         self._hang_s = hang_seconds(config)
 
     def pytest_sessionstart(self) -> None:
@@ -70,7 +71,8 @@ class FaultGuard:
     def pytest_runtest_call(self) -> Generator[None, None, None]:
         self.watch()
         yield
-        _wait_for_gpu()  # or the fault of a kernel still running would fail the next test
+        if self._may_use_gpu():
+            _wait_for_gpu()  # or the fault of a kernel still running would fail the next test
 
     def pytest_runtest_logfinish(self) -> None:
         faulthandler.cancel_dump_traceback_later()
@@ -82,7 +84,8 @@ class FaultGuard:
         report = yield
         if self._replaceable:
             error = call.excinfo.value if call.excinfo else None
-            self._retiring = self._retiring or is_out_of_memory(error) or not _context_works()
+            broken = self._may_use_gpu() and not _context_works()
+            self._retiring = self._retiring or is_out_of_memory(error) or broken
             # A fault first seen in teardown has failed no test yet, so it stays a crash.
             if self._retiring and error is not None:
                 setattr(report, RETIRING, True)
@@ -95,6 +98,10 @@ class FaultGuard:
         if self._retiring and report.when == "teardown":
             os.write(self._file.fileno(), b"Fatal Python error: the GPU can no longer be used\n")
             os._exit(1)
+
+    def _may_use_gpu(self) -> bool:
+        """Waiting for the GPU would give each of many compilers a context."""
+        return not self._only_compiles or has_context()
 
     def watch(self) -> None:
         """Start the wait for a hang anew."""

@@ -1,6 +1,5 @@
 """`ab` starts its processes together, and never lets one import beside another's measurement."""
 
-import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -67,14 +66,18 @@ def ab(project, tmp_path, monkeypatch):  # noqa: F811
     [
         (16, 100, 0, "iimm"),
         (1, 100, 0, "imim"),
-        (16, 110, 1, "iimmi{8}m{4,6}"),
-        (3, 110, 1, "iimmiiimmmiiim{1,3}"),
+        (16, 110, 1, "iimmiiiiiiiimmmm"),
+        (3, 110, 1, "iimmiiimmmiiim"),
     ],
 )
 def test_imports_overlap_only_each_other(ab, cores, time_us, status, events):
-    found_status, _, found_events = ab(cores=cores, time_us=time_us)
-    assert found_status == status
-    assert re.fullmatch(events, found_events)
+    assert ab(cores=cores, time_us=time_us)[::2] == (status, events)
+
+
+def test_torch_and_the_installed_plugins_raise_no_objection(ab, monkeypatch):
+    monkeypatch.delenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD")
+    monkeypatch.delenv("PYTEST_ADDOPTS")
+    assert ab(on_import="import torch._dynamo")[::2] == (0, "iimm")
 
 
 def test_a_process_with_workers_waits_for_all_of_them(ab, monkeypatch):
@@ -93,12 +96,26 @@ def test_tests_that_cannot_be_imported_twice_at_once_still_run(ab, tmp_path, mon
     assert "slow to collect its tests beside another" in said
 
 
-def test_a_session_that_undoes_something_as_it_ends_overlaps_no_other(ab, project):  # noqa: F811
-    project.write({"tests/conftest.py": CONFTEST + "    def pytest_sessionfinish(): pass\n"})
-    status, said, events = ab(time_us=110)
-    assert status == 1
-    assert re.fullmatch("ii(im){6,}", events)
-    assert said.count("a conftest.py acts when the session ends") == 1
+@pytest.mark.parametrize(
+    ("conftest", "plugin", "named"),
+    [
+        ("def pytest_unconfigure(): pass", "", "conftest"),
+        ("pytest_plugins = ['clocks']", "def pytest_sessionfinish(): pass", "clocks"),
+        ("import clocks", "from atexit import register; register(int)", "clocks"),
+        ("def pytest_configure(config): config.add_cleanup(int)", "", "conftest"),
+    ],
+)
+def test_a_session_that_undoes_something_as_it_ends_overlaps_no_other(
+    ab,
+    project,  # noqa: F811
+    conftest,
+    plugin,
+    named,
+):
+    project.write({"tests/conftest.py": f"{CONFTEST}    {conftest}\n", "src/clocks.py": plugin})
+    status, said, events = ab()
+    assert (status, events) == (0, "iiimim")
+    assert said.count(f"since {named} acts when the session ends") == 1
 
 
 @pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")

@@ -58,7 +58,9 @@ def rank(call, quantiles):
 sizes = (32, 64, 16, 128, 256)
 configs = [triton.Config({"BLOCK": size}, pre_hook=with_cuda(None)) for size in sizes]
 
-@triton.autotune(configs, ["count"], do_bench=rank)
+lazily = {"early_config_prune": lambda configs, *args, **kwargs: iter(configs)}
+
+@triton.autotune(configs, ["count"], lazily, do_bench=rank)
 @triton.heuristics({"EVEN": lambda given: given["count"] % given["BLOCK"] == 0})
 @triton.jit
 def clear(x, count, BLOCK: tl.constexpr, EVEN: tl.constexpr):

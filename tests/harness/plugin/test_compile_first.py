@@ -8,9 +8,10 @@ from test_locks import CARDS
 
 CONFTEST = """
 import os
-from perfsuite.plugin.xdist import compile_first
+from perfsuite.plugin.xdist import compile_first, compiler_worker
 
 compile_first.usable_cores = lambda: int(os.environ.get("CORES", 3))
+compiler_worker._PATIENCE_S = float(os.environ.get("PATIENCE", 60))
 """
 TESTS = """
 import json, os, pathlib
@@ -105,6 +106,8 @@ def test_nothing_compiles_beside_another_gpus_timed_test(run):
 
 
 ONLY_ONCE = "open('imported', 'x').close()"
+LOCKS = "import fcntl; lock = open('lock', 'w'); fcntl.flock(lock, fcntl.LOCK_EX)"
+FIXTURE = "@pytest.fixture(autouse=True, scope={!r})\ndef shared(request): {}".format
 
 
 @pytest.mark.parametrize(
@@ -115,11 +118,18 @@ ONLY_ONCE = "open('imported', 'x').close()"
         ([], {"CORES": "1"}),
         ([], {"conftest": "def pytest_unconfigure(): pass\n"}),
         ([], {"on_import": ONLY_ONCE, "CORES": "2"}),
+        ([], {"on_import": LOCKS, "CORES": "2", "PATIENCE": "1"}),
+        ([], {"on_import": FIXTURE("session", "pass")}),
+        ([], {"on_import": FIXTURE("function", "request.getfixturevalue('perf')")}),
+        (
+            ["--benchmark-disable"],
+            {"on_import": FIXTURE("function", "pass").replace("request", "benchmark")},
+        ),
     ],
 )
 def test_where_more_workers_are_no_use_one_runs_everything_in_order(run, arguments, given):
     said, turns = run(*arguments, **given)
     code = [("code", n) for n in range(given.get("count", 12))]
-    assert f"= {len(code) + 3} passed in" in said
+    assert f"= {len(code) + 3} passed" in said
     assert names(turns) == [IN_ORDER[0], *code, *IN_ORDER[1:]]
     assert len(processes(turns, "code", "timed", "plain")) == 1
