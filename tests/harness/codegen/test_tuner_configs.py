@@ -108,7 +108,8 @@ def test_forks_compile_for_a_cold_cache_and_none_starts_for_a_warm_one(scratch, 
 
 
 def test_no_fork_starts_where_another_worker_may_be_timing(scratch, compiled):
-    scratch.pytester.makepyfile(test_it=KERNEL + TEST)
+    # Triton 3.9 by itself needs a list.
+    scratch.pytester.makepyfile(test_it=KERNEL.replace("iter(configs)", "configs") + TEST)
     subprocess.run(
         [sys.executable, "-m", "pytest", "-n2"],
         check=True,
