@@ -95,8 +95,10 @@ def survey_gpu(call: Call) -> Survey:
     if activity is None:
         return Survey(Pace(host_s, wall_s), facts, None, problem)
     if not activity.launches:
-        # A graph that the profiler sees nothing of still keeps the GPU busy after the call.
+        # A graph that the profiler sees nothing of still keeps the GPU busy, after the call or
+        # while it waits.
         busy = wall_s - host_s > _GRAPH_LAUNCH_US / 1e6 and host_s < _MAX_LAUNCH_S
+        busy = busy or activity.syncs > 0
         if busy and (seen_us := _time_beyond_records(call, Pace(host_s, wall_s), activity)):
             return Survey(Pace(host_s, seen_us / 1e6), facts, None, GRAPH_HIDES_WORK, wall_s)
         return Survey(Pace(host_s, 0), Facts(), activity)
