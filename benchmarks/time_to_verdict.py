@@ -28,7 +28,8 @@ from steps import STEPS
 @triton.jit
 def iterate(x, out, steps):
     places = tl.program_id(0) * 1024 + tl.arange(0, 1024)
-    start = value = tl.load(x + places)
+    start = tl.load(x + places)
+    value = start
     for _ in range(steps):
         value = value * 0.5 + start
     tl.store(out + places, value)
