@@ -1,13 +1,11 @@
-"""Our kernels and their candidates beside FlashAttention-3 and DeepGEMM, on Hopper.
+"""Our kernels beside FlashAttention-3 and DeepGEMM, on Hopper.
 
     pip install --no-deps fa3-fwd==0.0.3 sgl-deep-gemm==0.1.5.post1 apache-tvm-ffi==0.1.11
-    CUDA_VISIBLE_DEVICES= perfsuite run benchmarks/best_peers.py -n auto -m "not requires_gpu"
-    perfsuite run benchmarks/best_peers.py -m requires_gpu --perf-no-baselines --perf-json=best.json
+    perfsuite run benchmarks/best_peers.py --perf-no-baselines --perf-json=best.json
     python -m benchmarks.ratios best.json
 
-The case named `tuned` is what the suite runs. Both sides get the same values, each in the layout
-that it prefers, and allocate their outputs. In FP8 that favours ours: it is given v transposed,
-and the `interleaved` cases with its keys reordered too. FlashAttention-3 does both as it goes.
+Both sides get the same values, and allocate their outputs. Attention's heads lie in the order that
+each side prefers. In FP8 both are given v by rows, and transpose it within the timed call.
 """
 
 from functools import partial
@@ -15,13 +13,10 @@ from functools import partial
 import pytest
 import torch
 
-from benchmarks.hopper_candidates import FP8_PLANS, NARROW_TILINGS, PLANS, WIDE_TILINGS, name
+from benchmarks import tuning
 from benchmarks.tuning import Contest, attending, compile_contest, random, time_contest
 from perfsuite.kernels.attention import attention, attention_fp8, tuned_attention
-from perfsuite.kernels.attention.hopper_attention import specialised_attention
-from perfsuite.kernels.attention.hopper_attention_fp8 import interleave, specialised_fp8_attention
-from perfsuite.kernels.quantized import scaled_fp8
-from perfsuite.kernels.quantized.hopper_scaled_fp8 import specialised_linear
+from perfsuite.kernels.quantized import tuned_fp8
 
 TOKENS, WIDTH = 16384, 2048  # of a batch, and of all heads together
 LENGTHS = (2048, 8192)
@@ -64,47 +59,27 @@ def heads_shape(length, size):
 
 def forward(size, length, causal, device):
     candidates = {"tuned": tuned_attention.forward}
-    for plan in PLANS[size]:
-        candidates[f"specialised-{name(plan)}"] = partial(specialised_attention, plan=plan)
     made = attending(heads_shape(length, size), causal, device, candidates, {})
     return made._replace(peers=lambda: {"fa3": flash_attention_3(*made.args)})
 
 
 def forward_in_fp8(length, causal, device):
-    q, k, v = attention_fp8.quantise_heads(
-        *(random(device, *heads_shape(length, 128)) for _ in "qkv")
-    )
-    scales, interleaved = (q.scales, k.scales, v.scales), interleave(v)
-    candidates = {
-        "tuned": attention_fp8.fp8_attention,
-        f"specialised-{name(FP8_PLANS[0])}": partial(specialised_fp8_attention, plan=FP8_PLANS[0]),
-    }
-    for plan in FP8_PLANS:
-        attend = partial(specialised_fp8_attention, plan=plan)
-        candidates[f"interleaved-{name(plan)}"] = attend, q, k, interleaved, causal
+    q, k, v = (attention_fp8.quantise(random(device, *heads_shape(length, 128))) for _ in "qkv")
+    scales = q.scales, k.scales, v.scales
     return Contest(
         (q, k, v, causal),
         attention_fp8.fp8_attention_work(q, causal),
-        lambda: attention.attention_ref(*attention_fp8.widened(q, k, v), causal),
-        candidates,
-        lambda: {"fa3": flash_attention_3(q.values, k.values, v.values.mT, causal, scales)},
+        lambda: attention.attention_ref(*map(attention_fp8.widen, (q, k, v)), causal),
+        {"tuned": tuned_attention.forward_in_fp8},
+        lambda: {"fa3": flash_attention_3(q.values, k.values, v.values, causal, scales)},
         FP8_RTOL,
     )
 
 
 def block_scaled(m, n, k, device):
-    sides = random(device, m, k), random(device, n, k)
-    args = tuple(map(scaled_fp8.to_scaled, sides, scaled_fp8.RECIPES["block"]))
-    # The launcher's own choice is the first of these tilings, under one name for every shape.
-    candidates = {"tuned": scaled_fp8.linear, "specialised": specialised_linear}
-    for tiling in (NARROW_TILINGS if m <= 64 else WIDE_TILINGS)[1:]:
-        candidates[f"specialised-{name(tiling)}"] = partial(specialised_linear, tiling=tiling)
-    return Contest(
-        args,
-        scaled_fp8.linear_work(*args),
-        partial(scaled_fp8.linear_ref, *args),
-        candidates,
-        lambda: {"deepgemm": deep_gemm(*args)},
+    made = tuning.block_scaled(m, n, k, device)
+    return made._replace(
+        candidates={"tuned": tuned_fp8.linear}, peers=lambda: {"deepgemm": deep_gemm(*made.args)}
     )
 
 

@@ -27,11 +27,13 @@ from perfsuite.kernels.attention import (
 )
 from perfsuite.kernels.attention.attention import Blocking
 from perfsuite.kernels.attention.attention_backward import Walk
-from perfsuite.kernels.attention.hopper_attention import specialised_attention
+from perfsuite.kernels.attention.hopper_attention import PLANS, specialised_attention
 from perfsuite.kernels.attention.hopper_attention_backward import specialised_backward
 from perfsuite.kernels.gemm import gemm
 from perfsuite.kernels.gemm.alignment import realigned
 from perfsuite.kernels.gemm.gemm import Tiling
+from perfsuite.kernels.quantized import scaled_fp8
+from perfsuite.kernels.quantized.hopper_scaled_fp8 import TILINGS, specialised_linear
 
 CUDNN = partial(attention.torch_attention, backend=SDPBackend.CUDNN_ATTENTION)
 FLASH = partial(attention.torch_attention, backend=SDPBackend.FLASH_ATTENTION)
@@ -112,6 +114,19 @@ def half_aligned(m, device):
     return product_by_rows(m, 4104, 4096, device, candidates)
 
 
+def block_scaled(m, n, k, device):
+    """Whole waves of each tiling give the step times of `hopper_scaled_fp8.py`."""
+    sides = random(device, m, k), random(device, n, k)
+    args = tuple(map(scaled_fp8.to_scaled, sides, scaled_fp8.RECIPES["block"]))
+    return Contest(
+        args,
+        scaled_fp8.linear_work(*args),
+        partial(scaled_fp8.linear_ref, *args),
+        each("specialised", specialised_linear, "tiling", TILINGS),
+        lambda: {"cublas": (scaled_fp8.linear_cublas, *args)},
+    )
+
+
 def attending(shape, causal, device, candidates, peers):
     args = (*(random(device, *shape) for _ in "qkv"), causal)
     expect, work = (
@@ -123,19 +138,16 @@ def attending(shape, causal, device, candidates, peers):
 
 
 def forward(shape, causal, device):
-    candidates = {
-        "plain": attention.flash_attention,
-        "specialised": specialised_attention,
-        "specialised-no-turns": partial(specialised_attention, turns=False),
-        "specialised-not-persistent": partial(specialised_attention, persistent=False),
-    }
+    candidates = {"plain": attention.flash_attention, "specialised": specialised_attention}
     return attending(shape, causal, device, candidates, {"cudnn": CUDNN})
 
 
 def part_filled(shape, causal, device):
-    """Where these two cross is the least fill of `tuned_attention.forward`."""
+    """Where these cross sets the choices of `tuned_attention.forward` and of `quickest`."""
     small_tiles = partial(attention.flash_attention, blocking=tuned_attention.SMALL_TILES)
-    candidates = {"small-tiles": small_tiles, "specialised": specialised_attention}
+    candidates = {"small-tiles": small_tiles}
+    for plan in PLANS[shape[3]]:
+        candidates[f"{plan.groups}-warpgroups"] = partial(specialised_attention, plan=plan)
     return attending(shape, causal, device, candidates, {"cudnn": CUDNN})
 
 
@@ -209,6 +221,7 @@ CONTESTS = {
     **{f"gemm_ragged:{side}": partial(ragged_product, side) for side in (513, 1025, 4097)},
     **{f"gemm_deep:{m}-{n}-{k}": partial(small_and_deep, m, n, k) for m, n, k in DEEP_PRODUCTS},
     **{f"gemm_widths:{n}": partial(widths, n) for n in (33 * 256, 35 * 256)},
+    **{f"gemm_block:{m}": partial(block_scaled, m, 7168, 16384) for m in (64, 128, 256, 384)},
     **{f"gemm_half_aligned:{m}": partial(half_aligned, m) for m in (1024, 2048, 4096)},
     **{
         f"fill_{size}_{mask}:{length}": partial(

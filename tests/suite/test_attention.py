@@ -241,6 +241,41 @@ def test_fp8(perf, card, length):
     fp8.assert_faster(bf16, card.bound(1.22, h200=0.86, elsewhere=0.6))
 
 
+@pytest.mark.requires_gpu("bf16", "fp8", "wgmma")
+@pytest.mark.hopper
+@over_masks
+@pytest.mark.parametrize("length", [4096])
+def test_tuned_fp8(perf, card, length, causal):
+    """With specialised warps, FP8 gains even though each call first transposes the values."""
+    heads = Heads(perf, card, (4, HEADS, length, 128), torch.bfloat16, causal)
+    bf16 = heads.measure("bf16", tuned_attention.forward)
+    quantised = [attention_fp8.quantise(x) for x in heads.args[:3]]
+    fp8 = perf.measure(
+        tuned_attention.forward_in_fp8,
+        *quantised,
+        causal,
+        expect=attention.attention_ref(*map(attention_fp8.widen, quantised), causal),
+        rtol=FP8_KERNEL_RTOL,
+        work=attention_fp8.fp8_attention_work(quantised[0], causal),
+        min_share=card.share("fp8"),
+        name="fp8",
+    )
+    fp8.assert_faster(bf16, card.bound(1.1, elsewhere=0.8))
+
+
+@pytest.mark.requires_gpu("bf16")
+@pytest.mark.ampere
+@pytest.mark.hopper
+@over_masks
+@pytest.mark.parametrize("length", [4096])
+def test_wide_heads(perf, card, length, causal):
+    """Heads of 256 leave room for only half as many keys a step."""
+    heads = Heads(perf, card, (4, HEADS // 2, length, 256), torch.bfloat16, causal)
+    heads.measure("tuned", tuned_attention.forward)
+    if card.measured:  # it takes such heads on only some GPUs
+        heads.measure("flash", FLASH)
+
+
 @over_masks
 @over_shapes
 def test_tuned_code(codegen, target, length, head_size, dtype, causal):
@@ -304,6 +339,19 @@ def test_fp8_code(codegen, fp8_target):
     assert code.uses(fp8_target.mma)
     assert code.spill_bytes == 0
     assert code.kernels[0].wgmma_loop_waits <= 2  # more, and the assembler has serialised them
+
+
+@over_masks
+def test_hopper_code(codegen, causal):
+    """Heads of 256 and FP8 both fill a warpgroup's registers, and must not spill."""
+    wide = torch.empty(4, HEADS // 2, 4096, 256, dtype=torch.bfloat16, device="meta")
+    narrow = torch.empty(4, HEADS, 4096, 128, dtype=torch.bfloat16, device="meta")
+    for name, fn, x in (
+        ("wide", tuned_attention.forward, wide),
+        ("fp8", tuned_attention.forward_in_fp8, attention_fp8.quantise(narrow)),
+    ):
+        code = codegen.compile(fn, x, x, x, causal, target="sm_90", name=name)
+        assert (code.uses("wgmma"), code.spill_bytes) == (True, 0)
 
 
 @over_masks

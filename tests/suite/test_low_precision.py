@@ -7,7 +7,7 @@ import torch
 
 from perfsuite import current_device
 from perfsuite.kernels.gemm import gemm
-from perfsuite.kernels.quantized import four_bit, low_precision, quantise, scaled_fp8
+from perfsuite.kernels.quantized import four_bit, low_precision, quantise, scaled_fp8, tuned_fp8
 from perfsuite.kernels.serving import gemv
 
 pytestmark = pytest.mark.usefixtures("recent_triton")
@@ -84,13 +84,13 @@ def test_scaled_fp8(perf, card, n, recipe):
         share = card.share(name)
         return perf.measure(fn, *operands, expect=expect, work=work, min_share=share, name=name)
 
-    tuned = measure("tuned", scaled_fp8.linear)
+    tuned = measure("tuned", tuned_fp8.linear)
     if recipe == "tensor" or current_device().has("wgmma"):  # elsewhere, torch may refuse
         measure("cublas", scaled_fp8.linear_cublas)
     # E4M3 spans five decades, so it takes the massive activations of a large model to hurt. The
     # weights ignore that channel, or it would drown the error of all the others.
     x[::4, 0], weights[:, 0] = 1e5, 0
-    assert error_of(scaled_fp8.linear(*scaled(recipe, x, weights)), x @ weights.T) < most_error
+    assert error_of(tuned_fp8.linear(*scaled(recipe, x, weights)), x @ weights.T) < most_error
     tuned.assert_faster(bf16, card.bound(h100, h200=h200, elsewhere=0.5))
 
 
@@ -245,7 +245,7 @@ def test_nvfp4_code(codegen, fp4_target):
 def test_scaled_fp8_code(codegen, fp8_target, recipe):
     """Scales must not push the product off the FP8 units, or its sums out of the registers."""
     operands = scaled(recipe, on_meta(4096, 4096), on_meta(4096, 4096))
-    code = codegen.compile(scaled_fp8.linear, *operands, target=fp8_target.name)
+    code = codegen.compile(tuned_fp8.linear, *operands, target=fp8_target.name)
     assert code.uses("fp8")
     assert code.uses(fp8_target.mma)
     assert code.uses(fp8_target.copy)

@@ -51,9 +51,13 @@ def aligned_rows(x: Tensor) -> Tensor:
     return rows if suits_tma(rows) else empty_aligned(x, *rows.shape, dtype=x.dtype).copy_(rows)
 
 
+def widen(x: Quantised) -> Tensor:
+    return x.values.float() * x.scales[..., None, None]
+
+
 def widened(q: Quantised, k: Quantised, v: Quantised) -> tuple[Tensor, Tensor, Tensor]:
-    wide_q, wide_k, wide_v = (x.values.float() * x.scales[..., None, None] for x in (q, k, v))
-    return wide_q, wide_k, wide_v.mT
+    """Undo `quantise_heads`."""
+    return widen(q), widen(k), widen(v).mT
 
 
 @triton.jit

@@ -2,31 +2,24 @@
 
 One warp loads. Each of the warpgroups owns 64 queries, and computes a block's softmax while the
 tensor cores work on its previous block's values and on the others' products. One program an SM
-walks the tiles, and pairs a long one with a short one when causal.
+walks the tiles, and a tile's first block overlaps the last of the tile before.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import triton
 from torch import Tensor
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
-from triton.experimental.gluon.language.nvidia.hopper import (
-    mbarrier,
-    tma,
-    warpgroup_mma,
-    warpgroup_mma_wait,
-)
+from triton.experimental.gluon.language.nvidia.hopper import tma, warpgroup_mma, warpgroup_mma_wait
 
 from perfsuite.gpu.query import current_device
-from perfsuite.kernels.attention import rings
+from perfsuite.kernels.attention import named_barriers, rings, running_softmax, tile_order
 from perfsuite.kernels.attention.attention import heads_in_a_group
-from perfsuite.kernels.attention.attention_fp8 import WEIGHT_EXPONENT
 from perfsuite.kernels.attention.rings import GROUP_ROWS
 
-HEAD_SIZES = (64, 128)  # at which it has been measured, and is the suite's choice
 _STAGED_COLUMNS = 128  # a wider output leaves in halves, to save shared memory
 
 
@@ -34,51 +27,61 @@ _STAGED_COLUMNS = 128  # a wider output leaves in halves, to save shared memory
 class Plan:
     """How the work is divided. Triton 3.6 would drop the field names of a named tuple."""
 
-    groups: int = 2  # warpgroups that multiply: 2, 3 or 4
-    keys: int = 128  # of a step: 64, 128 or 256, since Gluon's shapes are powers of two
-    stages: int = 2
+    groups: int = 2  # warpgroups that multiply: 2 or 3
+    keys: int = 128  # of a step: a power of two, as all of Gluon's shapes are
+    stages: int = 2  # of keys, and of values
     overlap: bool = True  # if not, only the other warpgroups hide a softmax, in fewer registers
-    q_in_registers: bool = False  # saves reading q from shared memory at each step
+    q_stages: int = 2
 
     @property
     def queries(self) -> int:
         return self.groups * int(GROUP_ROWS.value)
 
 
+# By head size. A third warpgroup pays where the softmax takes longer than the products.
+PLANS = {64: (Plan(), Plan(groups=3)), 128: (Plan(),), 256: (Plan(keys=64, q_stages=1),)}
+_STEP_TIMES = {2: 1.0, 3: 1.3}  # by the count of warpgroups, from benchmarks/tuning.py
+
+
 class _Shared(NamedTuple):
-    q: Any  # a slot for each warpgroup
+    q: Any  # a slot has a block for each warpgroup
     k: Any
     v: Any
-    turns: Any
     staging: Any
 
 
-@gluon.jit
-def _first_tile(CAUSAL: gl.constexpr):  # type: ignore[no-untyped-def]
-    return gl.program_id(0) * (2 if CAUSAL else 1)
+class _Problem(NamedTuple):
+    order: Any  # a table of tiles, when causal
+    tiles: Any
+    length: Any
+    scale: Any
+    head_scales: Any  # of q, k and v, in FP8
+
+
+class _Part(NamedTuple):
+    """A warpgroup's rows of a tile."""
+
+    head: Any
+    first: Any  # its first query
+    edge: Any  # the first key of the last block that it sees
+    scale: Any
+    v_scale: Any
 
 
 @gluon.jit
-def _next_tile(tile, CAUSAL: gl.constexpr):  # type: ignore[no-untyped-def]
-    """When causal, a program takes two tiles at a time: a long one and a short one."""
-    if CAUSAL:
-        return tile + 1 + (tile & 1) * 2 * (gl.num_programs(0) - 1)
-    return tile + gl.num_programs(0)
+def _tile_of(problem, done):  # type: ignore[no-untyped-def]
+    """Return this program's tile after that many, or one past the end."""
+    index = done * gl.num_programs(0) + gl.program_id(0)
+    return index if problem.order is None else gl.load(problem.order + index)
 
 
 @gluon.jit
 def _locate(tile, length, CAUSAL: gl.constexpr, PLAN: gl.constexpr):  # type: ignore[no-untyped-def]
     """Return the tile's head, its first query, and the first key of the last block that it sees."""
     blocks = gl.cdiv(length, PLAN.queries)
-    head, block = tile // blocks, tile % blocks
-    if CAUSAL:
-        block = gl.where(block % 2 == 1, block // 2, blocks - 1 - block // 2)
-    if PLAN.keys == PLAN.queries:
-        last = block if CAUSAL else blocks - 1
-    else:
-        end = gl.minimum((block + 1) * PLAN.queries, length) if CAUSAL else length
-        last = (end - 1) // PLAN.keys
-    return head, block * PLAN.queries, last * PLAN.keys
+    first = tile % blocks * PLAN.queries
+    end = gl.minimum(first + PLAN.queries, length) if CAUSAL else length
+    return tile // blocks, first, (end - 1) // PLAN.keys * PLAN.keys
 
 
 @gluon.jit
@@ -91,28 +94,32 @@ def _fill_values(shared, step, values, head, first):  # type: ignore[no-untyped-
 
 @gluon.jit
 def _load(  # type: ignore[no-untyped-def]
-    shared, queries, keys, values, tiles, length,
+    shared, queries, keys, values, problem,
     CAUSAL: gl.constexpr, GROUP: gl.constexpr, PLAN: gl.constexpr,
 ):  # fmt: skip
+    """Load in the order of use, in which keys run a block ahead of values."""
     GROUPS: gl.constexpr = PLAN.groups
-    tile, tiles_done, steps = _first_tile(CAUSAL), 0, 0
-    while tile < tiles:
-        head, first, edge = _locate(tile, length, CAUSAL, PLAN)
-        kv_head = head // GROUP
-        rings.fill(shared.k, steps, (keys,), ((kv_head, edge, 0),))
+    tile, done, steps, last_head = _tile_of(problem, 0), 0, 0, 0
+    while tile < problem.tiles:
+        head, first, edge = _locate(tile, problem.length, CAUSAL, PLAN)
+        tile, kv_head = _tile_of(problem, done + 1), head // GROUP
+        places = ()  # type: Any
         for index in gl.static_range(GROUPS):
-            place = head, first + index * GROUP_ROWS, 0
-            rings.fill(shared.q, GROUPS * tiles_done + index, (queries,), (place,))
-        # In the order of their use: with overlap, keys run a block ahead of values.
-        for done in range(0, edge, PLAN.keys):
-            if not PLAN.overlap:
-                _fill_values(shared, steps, values, kv_head, edge - done)
-            rings.fill(shared.k, steps + 1, (keys,), ((kv_head, edge - done - PLAN.keys, 0),))
-            if PLAN.overlap:
-                _fill_values(shared, steps, values, kv_head, edge - done)
-            steps += 1
-        _fill_values(shared, steps, values, kv_head, 0)
-        tile, tiles_done, steps = _next_tile(tile, CAUSAL), tiles_done + 1, steps + 1
+            places += ((head, first + index * GROUP_ROWS, 0),)
+        if PLAN.q_stages > 1:
+            rings.fill(shared.q, done, (queries,) * GROUPS, places)
+        for walked in range(0, edge + 1, PLAN.keys):
+            start, last_start = edge - walked, gl.where(walked == 0, 0, edge - walked + PLAN.keys)
+            if not PLAN.overlap and steps > 0:
+                _fill_values(shared, steps - 1, values, last_head, last_start)
+            rings.fill(shared.k, steps, (keys,), ((kv_head, start, 0),))
+            if PLAN.q_stages == 1 and walked == 0:
+                rings.fill(shared.q, done, (queries,) * GROUPS, places)
+            if PLAN.overlap and steps > 0:
+                _fill_values(shared, steps - 1, values, last_head, last_start)
+            steps, last_head = steps + 1, kv_head
+        done += 1
+    _fill_values(shared, steps - 1, values, last_head, 0)
 
 
 @gluon.jit
@@ -124,9 +131,8 @@ def _take(ring, step):  # type: ignore[no-untyped-def]
 
 
 @gluon.jit
-def _start_scores(q, shared, step):  # type: ignore[no-untyped-def]
-    k = rings.matrix(_take(shared.k, step))
-    return rings.start_product(q, k.permute((1, 0)))
+def _take_keys(shared, step):  # type: ignore[no-untyped-def]
+    return rings.matrix(_take(shared.k, step)).permute((1, 0))
 
 
 @gluon.jit
@@ -147,172 +153,186 @@ def _end_values(coming_total, weights, shared, step):  # type: ignore[no-untyped
 
 
 @gluon.jit
-def _in_fp8(scores, total, DTYPE: gl.constexpr, INTERLEAVED: gl.constexpr):  # type: ignore[no-untyped-def]
-    """Make the softmax's result the FP8 left side of the product with the values."""
-    # Of 16 columns, a thread has two pairs of a result but needs four neighbours of an FP8 operand.
-    # Either threads trade them, or the values' keys are already in the order that the threads have.
-    if INTERLEAVED:
-        pairs = scores.reshape([GROUP_ROWS, scores.shape[1] // 16, 2, 4, 2])
-        scores = pairs.permute((0, 1, 3, 2, 4)).reshape(scores.shape)
-    OPERAND: gl.constexpr = gl.DotOperandLayout(0, total.type.layout, 4)
-    return gl.convert_layout(scores.to(DTYPE), OPERAND, assert_trivial=INTERLEAVED)
+def _await_turn(INDEX: gl.constexpr):  # type: ignore[no-untyped-def]
+    """The warpgroups start their products in strict rotation."""
+    named_barriers.wait(named_barriers.END - 1 - INDEX, 256)
 
 
 @gluon.jit
-def _scaled(total, factors):  # type: ignore[no-untyped-def]
-    by_rows: gl.constexpr = gl.SliceLayout(1, total.type.layout)
-    return total * gl.convert_layout(factors, by_rows, assert_trivial=True)[:, None]
+def _pass_turn(INDEX: gl.constexpr, PLAN: gl.constexpr):  # type: ignore[no-untyped-def]
+    named_barriers.arrive(named_barriers.END - 1 - (INDEX + 1) % PLAN.groups, 256)
 
 
 @gluon.jit
-def _peak_of(scores, scale, FP8: gl.constexpr):  # type: ignore[no-untyped-def]
-    peak = gl.max(scores, 1) * scale
-    return peak - WEIGHT_EXPONENT if FP8 else peak
-
-
-@gluon.jit
-def _await_turn(shared, turn, INDEX: gl.constexpr, TURNS: gl.constexpr):  # type: ignore[no-untyped-def]
-    if TURNS:
-        mbarrier.wait(shared.turns.index(INDEX), (turn + (1 if INDEX == 0 else 0)) & 1)
-
-
-@gluon.jit
-def _pass_turn(shared, INDEX: gl.constexpr, TURNS: gl.constexpr):  # type: ignore[no-untyped-def]
-    if TURNS:
-        mbarrier.arrive(shared.turns.index((INDEX + 1) % shared.turns.shape[0]))
-
-
-@gluon.jit
-def _skip_block(shared, step, turn, INDEX: gl.constexpr, TURNS: gl.constexpr):  # type: ignore[no-untyped-def]
+def _skip_block(shared, step, INDEX: gl.constexpr, PLAN: gl.constexpr):  # type: ignore[no-untyped-def]
     """Keep pace with the warpgroups that see a block which this one does not."""
+    _await_turn(INDEX)
+    _pass_turn(INDEX, PLAN)
     rings.wait_for(shared.k.full, step)
     rings.release(shared.k, step)
     rings.wait_for(shared.v.full, step)
     rings.release(shared.v, step)
-    _await_turn(shared, turn, INDEX, TURNS)
-    _pass_turn(shared, INDEX, TURNS)
 
 
 @gluon.jit
-def _store(staging, out, head, first, result):  # type: ignore[no-untyped-def]
+def _enter(  # type: ignore[no-untyped-def]
+    shared, problem, tile, done, step,
+    INDEX: gl.constexpr, CAUSAL: gl.constexpr, GROUP: gl.constexpr, PLAN: gl.constexpr,
+):  # fmt: skip
+    """Return this warpgroup's part of a tile, its queries, and the step of its first block."""
+    head, first, edge = _locate(tile, problem.length, CAUSAL, PLAN)
+    first += INDEX * GROUP_ROWS
+    scale, v_scale = problem.scale, gl.cast(1.0, gl.float32)
+    if problem.head_scales is not None:
+        q_scales, k_scales, v_scales = problem.head_scales
+        scale *= gl.load(q_scales + head) * gl.load(k_scales + head // GROUP)
+        v_scale = gl.load(v_scales + head // GROUP)
+    # The tile's rows may end in different blocks.
+    if CAUSAL and PLAN.keys % PLAN.queries != 0 and edge > first:
+        _skip_block(shared, step, INDEX, PLAN)
+        edge, step = edge - PLAN.keys, step + 1
+    q = rings.matrix(rings.take(shared.q, done)[INDEX])
+    return _Part(head, first, edge, scale, v_scale), q, step
+
+
+@gluon.jit
+def _masked(  # type: ignore[no-untyped-def]
+    scores, part, length, step, CAUSAL: gl.constexpr, RAGGED: gl.constexpr
+):
+    """The keys are walked backwards, so only a tile's first block can need a mask."""
+    if CAUSAL or RAGGED:
+        # Only two bits of a column differ between threads. Apart, the rest are constants.
+        within = gl.arange(0, scores.shape[1], gl.SliceLayout(0, scores.type.layout))[None, :]
+        rows = gl.arange(0, GROUP_ROWS, gl.SliceLayout(1, scores.type.layout))[:, None]
+        zero = rings.hidden_zero(step)  # or parts of this would be kept through the inner loop
+        end = part.first + 1 + (rows ^ zero) if CAUSAL else length
+        visible = within & ~6 < end - part.edge - (within & 6 ^ zero)
+        scores = gl.where(visible, scores, float("-inf"))
+    return scores
+
+
+@gluon.jit
+def _store(staging, outputs, length, total, ended):  # type: ignore[no-untyped-def]
+    part, peak, sums = ended
+    out, log_sums = outputs
+    result, log_sum = running_softmax.finish(total, peak, sums, part.v_scale)
     WIDTH: gl.constexpr = out.block_shape[2]
     if result.shape[1] == WIDTH:
-        rings.store_through(staging, out, (head, first, 0), result)
+        rings.store_through(staging, out, (part.head, part.first, 0), result)
     else:
         left, right = result.reshape([GROUP_ROWS, 2, WIDTH]).permute((0, 2, 1)).split()
-        rings.store_through(staging, out, (head, first, 0), left)
-        rings.store_through(staging, out, (head, first, WIDTH), right)
+        rings.store_through(staging, out, (part.head, part.first, 0), left)
+        rings.store_through(staging, out, (part.head, part.first, WIDTH), right)
+    if log_sums is not None:
+        rows = part.first + gl.arange(0, GROUP_ROWS, log_sum.type.layout)
+        gl.store(log_sums + gl.cast(part.head, gl.int64) * length + rows, log_sum, rows < length)
+
+
+@gluon.jit
+def _next_scores(  # type: ignore[no-untyped-def]
+    shared, q, k_step, weights, total, v_step, INDEX: gl.constexpr, PLAN: gl.constexpr
+):
+    """Return a block's scores, and the total with the block before, which may be in flight."""
+    if not PLAN.overlap:
+        total = _end_values(_start_values(weights, total, shared, v_step), weights, shared, v_step)
+    k = _take_keys(shared, k_step)
+    _await_turn(INDEX)
+    coming_scores = rings.start_product(q, k)
+    if PLAN.overlap:
+        total = _start_values(weights, total, shared, v_step)
+    _pass_turn(INDEX, PLAN)
+    scores = warpgroup_mma_wait(1 if PLAN.overlap else 0, deps=(coming_scores,))
+    rings.release(shared.k, k_step)
+    return scores, total
+
+
+@gluon.jit
+def _finished(total, weights, shared, step, PLAN: gl.constexpr):  # type: ignore[no-untyped-def]
+    if PLAN.overlap:
+        rings.end_basic_block(step)  # or the assembler would wait before the softmax
+        total = _end_values(total, weights, shared, step)
+    return total
 
 
 @gluon.jit
 def _attend(  # type: ignore[no-untyped-def]
-    work, INDEX: gl.constexpr, CAUSAL: gl.constexpr, RAGGED: gl.constexpr, GROUP: gl.constexpr,
-    TURNS: gl.constexpr, INTERLEAVED: gl.constexpr, PLAN: gl.constexpr,
+    work, INDEX: gl.constexpr,
+    CAUSAL: gl.constexpr, RAGGED: gl.constexpr, GROUP: gl.constexpr, PLAN: gl.constexpr,
 ):  # fmt: skip
-    shared, out, log_sums, head_scales, tiles, length, common_scale = work
-    staging = shared.staging.index(INDEX)
+    shared, outputs, problem = work
+    length = problem.length
     SIZE: gl.constexpr = shared.q.buffers[0].shape[3]
-    DTYPE: gl.constexpr = shared.q.buffers[0].dtype
-    DEPTH: gl.constexpr = rings.depth_of(DTYPE)
+    DEPTH: gl.constexpr = rings.depth_of(shared.q.buffers[0].dtype)
     FP8: gl.constexpr = DEPTH == 32
-    LAYOUT: gl.constexpr = rings.product_layout(PLAN.keys, DEPTH)
-    tile, tiles_done, steps, turn = _first_tile(CAUSAL), 0, 0, 0
-    while tile < tiles:
-        head, first, edge = _locate(tile, length, CAUSAL, PLAN)
-        first += INDEX * GROUP_ROWS
-        rows = first + gl.arange(0, GROUP_ROWS, gl.SliceLayout(1, LAYOUT))
-        scale, v_scale = common_scale, 1.0
-        if FP8:
-            scale *= gl.load(head_scales[0] + head) * gl.load(head_scales[1] + head // GROUP)
-            v_scale = gl.load(head_scales[2] + head // GROUP)
-        if CAUSAL and PLAN.keys % PLAN.queries != 0:  # the tile's rows may end in different blocks
-            while edge > first:
-                _skip_block(shared, steps, turn, INDEX, TURNS)
-                edge, steps, turn = edge - PLAN.keys, steps + 1, turn + 1
-        q = rings.matrix(rings.take(shared.q, PLAN.groups * tiles_done + INDEX)[0])
-        if PLAN.q_in_registers:
-            q = q.load(gl.DotOperandLayout(0, LAYOUT, DEPTH // 8))
+    if PLAN.groups == INDEX + 1:
+        _pass_turn(INDEX, PLAN)
+    tile, done, step = _tile_of(problem, 0), 0, 0
+    part, q, step = _enter(shared, problem, tile, done, step, INDEX, CAUSAL, GROUP, PLAN)
+    scores = warpgroup_mma_wait(0, deps=(rings.start_product(q, _take_keys(shared, step)),))
+    rings.release(shared.k, step)
+    rings.release(shared.q, done, part.edge == 0)
+    scores = _masked(scores, part, length, step, CAUSAL, RAGGED)
+    scores, peak, sums = running_softmax.begin(scores, part.scale, FP8)
+    total = rings.zeros(SIZE, DEPTH)
+    words = rings.packed(rings.as_operand(scores.to(q.dtype), total))
 
-        # The keys are walked backwards, so only this first block can need a mask.
-        scores = warpgroup_mma_wait(0, deps=(_start_scores(q, shared, steps),))
-        rings.release(shared.k, steps)
-        if CAUSAL or RAGGED:
-            columns = edge + gl.arange(0, PLAN.keys, gl.SliceLayout(0, LAYOUT))
-            if CAUSAL:
-                visible = columns[None, :] <= rows[:, None]
-            elif PLAN.overlap:
-                visible = columns[None, :] < length
-            else:
-                # These plans have no register to spare. Only two bits of a column differ between
-                # threads, and the rest are constants.
-                within = gl.arange(0, PLAN.keys, gl.SliceLayout(0, LAYOUT))[None, :]
-                visible = within & ~6 < length - edge - (within & 6) + rings.hidden_zero(steps)
-            scores = gl.where(visible, scores, float("-inf"))
-        peak = _peak_of(scores, scale, FP8)
-        scores = gl.exp2(scores * scale - peak[:, None])
-        weight_sum = gl.sum(scores, 1)
+    while tile < problem.tiles:
+        tile = _tile_of(problem, done + 1)
+        for walked in range(0, part.edge, PLAN.keys):
+            weights = rings.unpacked(words, q)
+            later, coming = _next_scores(shared, q, step + 1, weights, total, step, INDEX, PLAN)
+            rings.release(shared.q, done, walked + PLAN.keys == part.edge)
+            later, peak, sums, fade = running_softmax.extend(later, part.scale, peak, sums, FP8)
+            total = _finished(coming, weights, shared, step, PLAN)
+            words = rings.packed(rings.as_operand(later.to(q.dtype), total))
+            total = running_softmax.faded(total, fade, FP8)
+            step += 1
+
+        weights, done = rings.unpacked(words, q), done + 1
+        ended, last_step = (part, peak, sums), step
+        if tile < problem.tiles:
+            part, q, step = _enter(
+                shared, problem, tile, done, step + 1, INDEX, CAUSAL, GROUP, PLAN
+            )
+            later, coming = _next_scores(shared, q, step, weights, total, last_step, INDEX, PLAN)
+            rings.release(shared.q, done, part.edge == 0)
+            later = _masked(later, part, length, step, CAUSAL, RAGGED)
+            later, peak, sums = running_softmax.begin(later, part.scale, FP8)
+            total = _finished(coming, weights, shared, last_step, PLAN)
+            words = rings.packed(rings.as_operand(later.to(q.dtype), total))
+        else:
+            total = _end_values(_start_values(weights, total, shared, step), weights, shared, step)
+        _store(shared.staging.index(INDEX), outputs, length, total, ended)
         total = rings.zeros(SIZE, DEPTH)
-        # Bytes that cross a loop's edge are unpacked and packed again, so FP8 is made after it.
-        carried = scores if FP8 else rings.as_operand(scores.to(DTYPE), total)
-
-        for _ in range(0, edge, PLAN.keys):
-            weights = _in_fp8(carried, total, DTYPE, INTERLEAVED) if FP8 else carried
-            if not PLAN.overlap:
-                coming_total = _start_values(weights, total, shared, steps)
-                total = _end_values(coming_total, weights, shared, steps)
-            _await_turn(shared, turn, INDEX, TURNS)
-            coming_scores = _start_scores(q, shared, steps + 1)
-            if PLAN.overlap:
-                coming_total = _start_values(weights, total, shared, steps)
-            _pass_turn(shared, INDEX, TURNS)
-            scores = warpgroup_mma_wait(1 if PLAN.overlap else 0, deps=(coming_scores,))
-            rings.release(shared.k, steps + 1)
-            new_peak = gl.maximum(peak, _peak_of(scores, scale, FP8))
-            fade = gl.exp2(peak - new_peak)
-            scores = gl.exp2(scores * scale - new_peak[:, None])
-            weight_sum, peak = weight_sum * fade + gl.sum(scores, 1), new_peak
-            if PLAN.overlap:
-                rings.hold_back_waits(shared.v, steps)
-                total = _end_values(coming_total, weights, shared, steps)
-            total = _scaled(total, fade)
-            carried = scores if FP8 else rings.as_operand(scores.to(DTYPE), total)
-            steps, turn = steps + 1, turn + 1
-
-        rings.release(shared.q, PLAN.groups * tiles_done + INDEX)
-        weights = _in_fp8(carried, total, DTYPE, INTERLEAVED) if FP8 else carried
-        total = _end_values(_start_values(weights, total, shared, steps), weights, shared, steps)
-        _store(staging, out, head, first, _scaled(total, v_scale / weight_sum))
-        if log_sums is not None:
-            pointers = log_sums + gl.cast(head, gl.int64) * length + rows
-            gl.store(pointers, peak + gl.log2(weight_sum), mask=rows < length)
-        tile, tiles_done, steps = _next_tile(tile, CAUSAL), tiles_done + 1, steps + 1
     tma.store_wait(0)
 
 
 @gluon.jit(do_not_specialize=["tiles", "length"])
 def _specialised_forward(  # type: ignore[no-untyped-def]
-    queries, keys, values, out, log_sums, head_scales, tiles, length, scale,
-    CAUSAL: gl.constexpr, RAGGED: gl.constexpr, GROUP: gl.constexpr, TURNS: gl.constexpr,
-    INTERLEAVED: gl.constexpr, PLAN: gl.constexpr,
+    queries, keys, values, out, log_sums, head_scales, order, tiles, length, scale,
+    CAUSAL: gl.constexpr, RAGGED: gl.constexpr, GROUP: gl.constexpr, PLAN: gl.constexpr,
 ):  # fmt: skip
     GROUPS: gl.constexpr = PLAN.groups
+    gl.static_assert(PLAN.queries - GROUP_ROWS <= PLAN.keys)  # so at most one block is skipped
+    # The turns take the last barriers.
+    SLOTS: gl.constexpr = PLAN.q_stages + 2 * PLAN.stages
+    gl.static_assert(named_barriers.FIRST + SLOTS + GROUPS <= named_barriers.END)
     shared = _Shared(
-        rings.ring_for((queries,), GROUPS, 1),
-        rings.ring_for((keys,), PLAN.stages, GROUPS),
-        rings.ring_for((values,), PLAN.stages, GROUPS),
-        rings.barriers(GROUPS, 1),
+        rings.ring_for((queries,) * GROUPS, PLAN.q_stages, GROUPS, 0),
+        rings.ring_for((keys,), PLAN.stages, GROUPS, PLAN.q_stages),
+        rings.ring_for((values,), PLAN.stages, GROUPS, PLAN.q_stages + PLAN.stages),
         rings.buffers_for(out, GROUPS),
     )
-    work = shared, out, log_sums, head_scales, tiles, length, scale
+    problem = _Problem(order, tiles, length, scale, head_scales)
+    work = shared, (out, log_sums), problem
     # Only the last GROUPS of these attend. Gluon cannot build such a list in a loop.
     gl.warp_specialize(
         [
-            (_attend, (work, GROUPS - 4, CAUSAL, RAGGED, GROUP, TURNS, INTERLEAVED, PLAN)),
-            (_attend, (work, GROUPS - 3, CAUSAL, RAGGED, GROUP, TURNS, INTERLEAVED, PLAN)),
-            (_attend, (work, GROUPS - 2, CAUSAL, RAGGED, GROUP, TURNS, INTERLEAVED, PLAN)),
-            (_attend, (work, GROUPS - 1, CAUSAL, RAGGED, GROUP, TURNS, INTERLEAVED, PLAN)),
-            (_load, (shared, queries, keys, values, tiles, length, CAUSAL, GROUP, PLAN)),
-        ][4 - GROUPS :],
+            (_attend, (work, GROUPS - 3, CAUSAL, RAGGED, GROUP, PLAN)),
+            (_attend, (work, GROUPS - 2, CAUSAL, RAGGED, GROUP, PLAN)),
+            (_attend, (work, GROUPS - 1, CAUSAL, RAGGED, GROUP, PLAN)),
+            (_load, (shared, queries, keys, values, problem, CAUSAL, GROUP, PLAN)),
+        ][3 - GROUPS :],
         rings.worker_warps(GROUPS),
         rings.worker_registers(GROUPS),
     )
@@ -325,22 +345,16 @@ def specialised_attention(
     causal: bool = False,
     *,
     plan: Plan | None = None,
-    turns: bool = True,
-    persistent: bool = True,
     log_sums: Tensor | None = None,
 ) -> Tensor:
-    """Attend as `flash_attention` does, in 16 bits with a head size of 64, 128 or 256.
-
-    With `turns`, the warpgroups start their products in strict rotation. If `persistent`, one
-    program an SM walks all the tiles.
-    """
+    """Attend as `flash_attention` does, in 16 bits with a head size of 64, 128 or 256."""
     size = q.shape[3]
-    if size not in (64, 128, 256) or q.element_size() != 2:
+    if size not in PLANS or q.element_size() != 2:
         raise ValueError(f"This needs 16-bit heads of 64, 128 or 256, not {q.dtype} of {size}.")
     heads_in_a_group(q, k, v)
-    plan = plan or (Plan(keys=64) if size == 256 else Plan())
+    plan = plan or quickest(PLANS[size], q, causal)
     out, values = q.new_empty(q.shape), rings.rows_of(v.contiguous(), plan.keys)
-    launch(q, k, values, out, causal, plan, turns=turns, persistent=persistent, log_sums=log_sums)
+    launch(q, k, values, out, causal, plan, log_sums=log_sums)
     return out
 
 
@@ -352,32 +366,39 @@ def launch(
     causal: bool,
     plan: Plan,
     *,
-    turns: bool,
-    persistent: bool = True,
     log_sums: Tensor | None = None,
     head_scales: tuple[Tensor, Tensor, Tensor] | None = None,
-    interleaved: bool = False,
 ) -> None:
-    """Fill `out`. `values` is a descriptor, and the last two arguments are for FP8."""
+    """Fill `out`. `values` is a descriptor, and `head_scales` are for FP8."""
     _, heads, length, size = q.shape
-    tiles, programs = _tiles_and_jobs(q, causal, plan)
+    tiles = _tiles(q, plan)
+    programs = min(tiles.total, current_device().sm_count)
+    order = tile_order.table(tiles, programs, q.device) if causal else None
     staged = [1, GROUP_ROWS.value, min(size, _STAGED_COLUMNS)]
-    _specialised_forward[(min(programs, current_device().sm_count) if persistent else programs,)](
+    _specialised_forward[(programs,)](
         rings.rows_of(q.contiguous(), GROUP_ROWS), rings.rows_of(k.contiguous(), plan.keys),
         values, rings.blocks_of(out.flatten(0, 1), staged),
-        log_sums, head_scales, tiles, length, math.log2(math.e) / math.sqrt(size),
-        causal, length % plan.keys != 0, heads // k.shape[1], turns, interleaved, plan,
+        log_sums, head_scales, order, tiles.total, length, math.log2(math.e) / math.sqrt(size),
+        causal, length % plan.keys != 0, heads // k.shape[1], plan,
         **rings.launch(plan.groups),
     )  # fmt: skip
 
 
-def fill(q: Tensor, causal: bool) -> float:
-    """Return the share of the time for which the SMs have a tile."""
-    jobs, sm_count = _tiles_and_jobs(q, causal, Plan())[1], current_device().sm_count
-    return jobs / (math.ceil(jobs / sm_count) * sm_count)
+def quickest(plans: Sequence[Plan], q: Tensor, causal: bool) -> Plan:
+    """Larger tiles do more in a step, but fill the SMs, and the last rows, less evenly."""
+
+    def time(plan: Plan) -> float:
+        steps = tile_order.longest_program(_tiles(q, plan), current_device().sm_count, causal)
+        return steps * _STEP_TIMES[plan.groups]
+
+    return min(plans, key=time) if len(plans) > 1 else plans[0]
 
 
-def _tiles_and_jobs(q: Tensor, causal: bool, plan: Plan) -> tuple[int, int]:
-    batch, heads, length, _ = q.shape
-    tiles = batch * heads * triton.cdiv(length, plan.queries)
-    return tiles, triton.cdiv(tiles, 2) if causal else tiles
+def tile_count(q: Tensor) -> int:
+    return _tiles(q, Plan()).total
+
+
+def _tiles(q: Tensor, plan: Plan) -> tile_order.Tiles:
+    batch, heads, length, size = q.shape
+    head_bytes = 2 * length * size * q.element_size()
+    return tile_order.Tiles(batch * heads, length, plan.queries, plan.keys, head_bytes)

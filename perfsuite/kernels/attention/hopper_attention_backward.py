@@ -195,9 +195,9 @@ def _specialised_backward(  # type: ignore[no-untyped-def]
     own, queries, d_outs = (keys, values), (queries, log_sums), (d_outs, dots)
     SWIZZLED: gl.constexpr = gl.NVMMASharedLayout(swizzle_byte_width=128, element_bitwidth=16)
     shared = _Shared(
-        rings.ring_for(own, 1, 2),
-        rings.ring_for(queries, _STAGES, 2),
-        rings.ring_for(d_outs, _STAGES, 2),
+        rings.ring_for(own, 1, 2, 0),
+        rings.ring_for(queries, _STAGES, 2, 1),
+        rings.ring_for(d_outs, _STAGES, 2, 1 + _STAGES),
         gl.allocate_shared_memory(keys.dtype, [_EXCHANGES, _KEYS, _STEP], SWIZZLED),
         rings.barriers(_EXCHANGES, 2),
     )

@@ -20,9 +20,11 @@ from triton.experimental.gluon.language.nvidia.hopper import (
 )
 from triton.experimental.gluon.nvidia.hopper import TensorDescriptor
 
+from perfsuite.kernels.attention import named_barriers
+
 GROUP_ROWS = gl.constexpr(64)  # what one WGMMA covers
 # A thread's registers in each warpgroup that multiplies, and last in the one that only loads.
-_REGISTERS = {1: (232, 40), 2: (240, 240, 24), 3: (160, 160, 160, 32), 4: (112, 112, 112, 112, 32)}
+_REGISTERS = {1: (232, 40), 2: (240, 240, 24), 3: (160, 160, 160, 32)}
 
 # Newer releases of Triton have renamed these.
 _tma_load = getattr(tma, "async_load", None) or tma.async_copy_global_to_shared
@@ -39,8 +41,9 @@ _ELEMENTS = {
 
 class Ring(NamedTuple):
     buffers: Any  # one for each tensor that a slot holds a block of
-    full: Any
-    free: Any
+    full: Any  # an mbarrier for each slot
+    free: Any  # the number of the first slot's named barrier
+    threads: Any  # of the readers and the loader
 
 
 def launch(groups: int) -> dict[str, int]:
@@ -103,14 +106,22 @@ def barriers(COUNT: gl.constexpr, ARRIVALS: gl.constexpr):  # type: ignore[no-un
 
 
 @gluon.jit
-def ring_for(sources, SLOTS: gl.constexpr, READERS: gl.constexpr):  # type: ignore[no-untyped-def]
+def ring_for(sources, SLOTS: gl.constexpr, READERS: gl.constexpr, TAKEN: gl.constexpr):  # type: ignore[no-untyped-def]
+    """Make a ring for that many warpgroups. TAKEN counts the slots of the kernel's other rings."""
+    FREE: gl.constexpr = named_barriers.FIRST + TAKEN
+    gl.static_assert(FREE + SLOTS <= named_barriers.END)
     buffers = [buffers_for(source, SLOTS) for source in sources]
-    return Ring(buffers, barriers(SLOTS, 1), barriers(SLOTS, READERS))
+    return Ring(buffers, barriers(SLOTS, 1), FREE, gl.constexpr(128 * READERS + 32))
+
+
+@gluon.jit
+def _index_of(slots, count):  # type: ignore[no-untyped-def]
+    return gl.cast(gl.cast(count, gl.uint32) % slots.shape[0], gl.int32)
 
 
 @gluon.jit
 def slot_of(slots, count):  # type: ignore[no-untyped-def]
-    return slots.index(gl.cast(gl.cast(count, gl.uint32) % slots.shape[0], gl.int32))
+    return slots.index(_index_of(slots, count))
 
 
 @gluon.jit
@@ -127,7 +138,8 @@ def _bytes_of(sources):  # type: ignore[no-untyped-def]
 
 @gluon.jit
 def fill(ring, count, sources, places):  # type: ignore[no-untyped-def]
-    wait_for(ring.free, count, -1)  # a new barrier counts the lap before its first as passed
+    was_filled = count >= ring.full.shape[0]
+    named_barriers.wait(ring.free + _index_of(ring.full, count), ring.threads, was_filled)
     full = slot_of(ring.full, count)
     mbarrier.expect(full, _bytes_of(sources))
     for i in gl.static_range(len(sources)):
@@ -141,19 +153,25 @@ def take(ring, count):  # type: ignore[no-untyped-def]
 
 
 @gluon.jit
-def hold_back_waits(ring, count):  # type: ignore[no-untyped-def]
-    """Keep the arithmetic before this point ahead of the next wait for a WGMMA.
-
-    The assembler would hoist that wait, and end the overlap. It moves none across a barrier's
-    loop, and the barrier of a block that is still held passes at once.
-    """
-    wait_for(ring.full, count)
-
-
-@gluon.jit
 def computed_here(x):  # type: ignore[no-untyped-def]
     """Keep the compiler from putting off the arithmetic behind `x`, and so holding its inputs."""
     return gl.inline_asm_elementwise("", "=f,0", [x], gl.float32, False, 1)
+
+
+@gluon.jit
+def packed(x):  # type: ignore[no-untyped-def]
+    """Hide 8- or 16-bit values in whole registers. Bare, they are taken apart at a loop's edge."""
+    COUNT: gl.constexpr = 32 // x.dtype.primitive_bitwidth  # only the first result holds anything
+    PTX: gl.constexpr = "mov.b32 $0, $2;" if COUNT == 2 else "mov.b32 $0, $4;"
+    OPERANDS: gl.constexpr = "=r,=r,r" if COUNT == 2 else "=r,=r,=r,=r,r"
+    return gl.inline_asm_elementwise(PTX, OPERANDS, [x], gl.int32, True, COUNT)
+
+
+@gluon.jit
+def unpacked(words, like):  # type: ignore[no-untyped-def]
+    COUNT: gl.constexpr = 32 // like.dtype.primitive_bitwidth
+    OPERANDS: gl.constexpr = "=r,r,r" if COUNT == 2 else "=r,r,r,r,r"
+    return gl.inline_asm_elementwise("mov.b32 $0, $1;", OPERANDS, [words], like.dtype, True, COUNT)
 
 
 @gluon.jit
@@ -179,7 +197,7 @@ def hidden_zero(count):  # type: ignore[no-untyped-def]
 
 @gluon.jit
 def release(ring, count, held=True):  # type: ignore[no-untyped-def]
-    mbarrier.arrive(slot_of(ring.free, count), pred=held)
+    named_barriers.arrive(ring.free + _index_of(ring.full, count), ring.threads, held)
 
 
 @gluon.jit
@@ -217,4 +235,9 @@ def start_product(a, b):  # type: ignore[no-untyped-def]
 @gluon.jit
 def as_operand(x, total):  # type: ignore[no-untyped-def]
     """Make one product's result the left side of another, without moving it between threads."""
-    return gl.convert_layout(x, gl.DotOperandLayout(0, total.type.layout, 2), assert_trivial=True)
+    IN_A_WORD: gl.constexpr = depth_of(x.dtype) // 8
+    if IN_A_WORD == 4:  # the right side's depth must be reordered alike
+        pairs = x.reshape([GROUP_ROWS, x.shape[1] // 16, 2, 4, 2])
+        x = pairs.permute((0, 1, 3, 2, 4)).reshape(x.shape)
+    OPERAND: gl.constexpr = gl.DotOperandLayout(0, total.type.layout, IN_A_WORD)
+    return gl.convert_layout(x, OPERAND, assert_trivial=True)

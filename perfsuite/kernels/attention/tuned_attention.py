@@ -9,10 +9,11 @@ from torch import Tensor
 from perfsuite.gpu import triton_release
 from perfsuite.gpu.compilation import OldCompilerError
 from perfsuite.gpu.query import current_device
-from perfsuite.kernels.attention import attention, attention_backward
+from perfsuite.kernels.attention import attention, attention_backward, attention_fp8
+from perfsuite.kernels.attention.attention_fp8 import Quantised
 
 if not triton_release.too_old_for_tuned_kernels():
-    from perfsuite.kernels.attention import hopper_attention
+    from perfsuite.kernels.attention import hopper_attention, hopper_attention_fp8
     from perfsuite.kernels.attention.hopper_attention_backward import specialised_backward
 
 SMALL_TILES = attention.Blocking(64, 64, warps=4, stages=3)
@@ -23,13 +24,19 @@ def forward(
 ) -> Tensor:
     if not q.numel():
         raise ValueError(f"Cannot attend with no queries: {list(q.shape)}.")
-    if not _is_hopper_half(q) or q.shape[3] not in hopper_attention.HEAD_SIZES:
+    if not _is_hopper_half(q) or q.shape[3] not in hopper_attention.PLANS:
         return attention.flash_attention(q, k, v, causal, log_sums=log_sums)
-    # Where the specialised kernel leaves SMs idle, the plain one's smaller tiles spread better.
-    least_fill = 0.6 if causal else 0.5 if q.shape[3] == 128 else 0.75
-    if hopper_attention.fill(q, causal) < least_fill:
+    # Where the specialised kernel leaves half of the SMs idle, smaller tiles spread better.
+    if q.shape[3] < 256 and 2 * hopper_attention.tile_count(q) <= current_device().sm_count:
         return attention.flash_attention(q, k, v, causal, blocking=SMALL_TILES, log_sums=log_sums)
     return hopper_attention.specialised_attention(q, k, v, causal, log_sums=log_sums)
+
+
+def forward_in_fp8(q: Quantised, k: Quantised, v: Quantised, causal: bool = False) -> Tensor:
+    """v has k's shape here, and is transposed within the call."""
+    if _is_hopper() and q.values.shape[3] in hopper_attention_fp8.HEAD_SIZES:
+        return hopper_attention_fp8.specialised_fp8_attention(q, k, v, causal)
+    return attention_fp8.fp8_attention(q, k, v._replace(values=v.values.mT), causal)
 
 
 def backward(
@@ -47,7 +54,11 @@ def backward(
 
 
 def _is_hopper_half(q: Tensor) -> bool:
-    suited = current_device().has("wgmma") and q.element_size() == 2
+    return q.element_size() == 2 and _is_hopper()
+
+
+def _is_hopper() -> bool:
+    suited = current_device().has("wgmma")
     # The plain kernels must not be recorded under the specialised ones' names.
     if suited and (reason := triton_release.too_old_for_tuned_kernels()):
         raise OldCompilerError(f"Hopper's attention {reason}")

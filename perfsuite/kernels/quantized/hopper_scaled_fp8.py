@@ -2,9 +2,10 @@
 
 One warp loads, and each warpgroup owns 64 rows of a tile. The tensor cores sum 128 of the depth at
 a time, and the warpgroup scales that partial product and adds it to a float32 total. Meanwhile the
-tensor cores work for the other warpgroup, or on the next columns. The programs walk all the tiles.
+tensor cores work for the other warpgroup. The programs walk all the tiles.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import torch
@@ -28,12 +29,16 @@ class Tiling(NamedTuple):
     pieces: int  # products that each makes at a step, side by side
     width: int  # the columns of a product: 32, 64 or 128, so that they share one scale
     stages: int  # at least 2
-    overlap: bool = False  # start a piece's product before the last one's is added
-    from_registers: bool = False  # read the tokens from shared memory once, not for each piece
     band: int = 16  # rows of tiles that are walked together, to share their inputs in L2
 
 
-WIDE, NARROW = Tiling(2, 2, 128, stages=4), Tiling(1, 1, 64, stages=12)
+# Each with the µs of its step on an H100, from benchmarks/tuning.py.
+TILINGS = {
+    Tiling(2, 2, 128, stages=4): 0.6,
+    Tiling(2, 1, 128, stages=5): 0.45,
+    Tiling(2, 1, 64, stages=8): 0.285,
+    Tiling(1, 1, 64, stages=8): 0.185,
+}
 
 
 class _Problem(NamedTuple):
@@ -77,10 +82,7 @@ def _start_piece(tokens, weights, PIECE: gl.constexpr, WIDTH: gl.constexpr):  # 
 
 
 @gluon.jit
-def _add_step(  # type: ignore[no-untyped-def]
-    totals, ring, count, weight_scales, has_last, has_next,
-    GROUP: gl.constexpr, OVERLAP: gl.constexpr, FROM_REGISTERS: gl.constexpr,
-):  # fmt: skip
+def _add_step(totals, ring, count, weight_scales, has_last, has_next, GROUP: gl.constexpr):  # type: ignore[no-untyped-def]
     """Add the products of a slot that is already full.
 
     The barriers of the slots before and after it are dealt with while a product is in flight, to
@@ -91,8 +93,6 @@ def _add_step(  # type: ignore[no-untyped-def]
     LAYOUT: gl.constexpr = rings.product_layout(WIDTH, 32)
     all_tokens, weights, all_scales = [rings.slot_of(one, count) for one in ring.buffers]
     tokens = rings.own_rows(all_tokens, GROUP)
-    if FROM_REGISTERS:
-        tokens = tokens.load(gl.DotOperandLayout(0, LAYOUT, 4))
     coming = _start_piece(tokens, weights, 0, WIDTH)
     rings.release(ring, count - 1, has_last)
     token_scales = rings.own_rows(all_scales, GROUP).load(gl.SliceLayout(1, LAYOUT))
@@ -101,24 +101,16 @@ def _add_step(  # type: ignore[no-untyped-def]
         scales = token_scales * weight_scales[piece * WIDTH // _BLOCK]
         if piece + 1 == PIECES:
             rings.wait_for(ring.full, count + has_next)
-        if OVERLAP and piece + 1 < PIECES:
-            following = _start_piece(tokens, weights, piece + 1, WIDTH)
-            product, coming = warpgroup_mma_wait(1, deps=(coming,)), following
-        else:
-            product = warpgroup_mma_wait(0, deps=(coming,))
+        product = warpgroup_mma_wait(0, deps=(coming,))
         added += (rings.computed_here(totals[piece] + product * scales[:, None]),)
         if piece + 1 < PIECES:
             rings.end_basic_block(count)  # or the next product would take registers of its own
-            if not OVERLAP:
-                coming = _start_piece(tokens, weights, piece + 1, WIDTH)
+            coming = _start_piece(tokens, weights, piece + 1, WIDTH)
     return added
 
 
 @gluon.jit
-def _multiply(  # type: ignore[no-untyped-def]
-    shared, GROUP: gl.constexpr, BAND: gl.constexpr,
-    OVERLAP: gl.constexpr, FROM_REGISTERS: gl.constexpr,
-):  # fmt: skip
+def _multiply(shared, GROUP: gl.constexpr, BAND: gl.constexpr):  # type: ignore[no-untyped-def]
     ring, all_staging, out, weight_scales, problem = shared
     ROWS: gl.constexpr = ring.buffers[0].shape[1]
     COLUMNS: gl.constexpr = ring.buffers[1].shape[1]
@@ -141,10 +133,7 @@ def _multiply(  # type: ignore[no-untyped-def]
             # A square's one scale is too small for TMA, so it is loaded a step ahead.
             scales, following = ahead, gl.minimum(step + 1, problem.steps - 1)
             ahead = [gl.load(pointer + following) for pointer in pointers]
-            totals = _add_step(
-                totals, ring, count, scales, step > 0, following - step,
-                GROUP, OVERLAP, FROM_REGISTERS,
-            )  # fmt: skip
+            totals = _add_step(totals, ring, count, scales, step > 0, following - step, GROUP)
             count += 1
         rings.release(ring, count - 1)
         for piece in gl.static_range(COLUMNS // WIDTH):
@@ -156,17 +145,17 @@ def _multiply(  # type: ignore[no-untyped-def]
 def _specialised_product(  # type: ignore[no-untyped-def]
     tokens, weights, token_scales, out, weight_scales,
     tiles_m, tiles_n, steps, squares, scales_stride,
-    STAGES: gl.constexpr, OVERLAP: gl.constexpr, FROM_REGISTERS: gl.constexpr, BAND: gl.constexpr,
+    STAGES: gl.constexpr, BAND: gl.constexpr,
 ):  # fmt: skip
     GROUPS: gl.constexpr = tokens.block_shape[0] // GROUP_ROWS
     sources, problem = (tokens, weights, token_scales), _Problem(tiles_m, tiles_n, steps, squares)
-    ring, staging = rings.ring_for(sources, STAGES, GROUPS), rings.buffers_for(out, GROUPS)
+    ring, staging = rings.ring_for(sources, STAGES, GROUPS, 0), rings.buffers_for(out, GROUPS)
     shared = ring, staging, out, weight_scales, problem
     # Only the last GROUPS of these multiply. Gluon cannot build such a list in a loop.
     gl.warp_specialize(
         [
-            (_multiply, (shared, GROUPS - 2, BAND, OVERLAP, FROM_REGISTERS)),
-            (_multiply, (shared, GROUPS - 1, BAND, OVERLAP, FROM_REGISTERS)),
+            (_multiply, (shared, GROUPS - 2, BAND)),
+            (_multiply, (shared, GROUPS - 1, BAND)),
             (_load, (ring, sources, problem, scales_stride, BAND)),
         ][2 - GROUPS :],
         rings.worker_warps(GROUPS),
@@ -198,7 +187,7 @@ def specialised_linear(
         rings.blocks_of(token_scales.contiguous().view(-1), [rows]),
         rings.blocks_of(out, [GROUP_ROWS.value, tile.width]), weights.scales.contiguous(),
         tiles_m, tiles_n, k // BLOCK, len(weights.scales), m + gap,
-        tile.stages, tile.overlap, tile.from_registers, tile.band, **rings.launch(tile.groups),
+        tile.stages, tile.band, **rings.launch(tile.groups),
     )  # fmt: skip
     return out
 
@@ -209,6 +198,10 @@ def _tile_shape(tile: Tiling) -> tuple[int, int]:
 
 def _tiling(m: int, n: int) -> Tiling:
     """Wide tiles load the least, but narrow ones are needed where those would idle most SMs."""
-    rows, columns = _tile_shape(WIDE)
-    tiles = triton.cdiv(m, rows) * triton.cdiv(n, columns)
-    return WIDE if 2 * tiles >= current_device().sm_count else NARROW
+
+    def time(tile: Tiling) -> float:
+        rows, columns = _tile_shape(tile)
+        tiles = math.ceil(m / rows) * math.ceil(n / columns)
+        return math.ceil(tiles / current_device().sm_count) * TILINGS[tile]
+
+    return min(TILINGS, key=time)

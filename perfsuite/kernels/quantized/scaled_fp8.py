@@ -121,36 +121,23 @@ def _scaled_once(  # type: ignore[no-untyped-def]
 @triton.jit
 def _scaled_by_block(  # type: ignore[no-untyped-def]
     a, b, c, a_scale_ptr, b_scale_ptr, m, n, k,
-    BM: tl.constexpr, BN: tl.constexpr, BLOCK: tl.constexpr, GROUP: tl.constexpr,
+    BM: tl.constexpr, BLOCK: tl.constexpr, GROUP: tl.constexpr,
 ):  # fmt: skip
-    # A tile two squares wide takes them in turn, so that only one unscaled product is held.
-    tile_m, tile_n = swizzled_tile(tl.program_id(0), tl.cdiv(m, BM), tl.cdiv(n, BN), GROUP)
-    row, column = tile_m * BM, tile_n * BN
+    tile_m, tile_n = swizzled_tile(tl.program_id(0), tl.cdiv(m, BM), tl.cdiv(n, BLOCK), GROUP)
+    row, column = tile_m * BM, tile_n * BLOCK
     rows, steps = row + tl.arange(0, BM), k // BLOCK
-    left_scale_ptr = b_scale_ptr + column // BLOCK * steps
-    right_scale_ptr = b_scale_ptr + tl.minimum(column + BLOCK, n - 1) // BLOCK * steps
-    left = tl.zeros((BM, BLOCK), tl.float32)
-    right = tl.zeros((BM, BLOCK), tl.float32)
-    a_scale_ptrs = a_scale_ptr + rows % m
-    a_next, left_next = tl.load(a_scale_ptrs), tl.load(left_scale_ptr)
-    right_next = tl.load(right_scale_ptr)
+    a_scale_ptrs, b_scale_ptr = a_scale_ptr + rows % m, b_scale_ptr + tile_n * steps
+    total = tl.zeros((BM, BLOCK), tl.float32)
+    a_next, b_next = tl.load(a_scale_ptrs), tl.load(b_scale_ptr)
     for step in range(steps):
-        left_scales, right_scales = a_next * left_next, a_next * right_next
+        scales = a_next * b_next
         # Triton pipelines only the operands, so the scales are fetched a step ahead by hand.
         ahead = tl.minimum(step + 1, steps - 1)
-        a_next, left_next = tl.load(a_scale_ptrs + ahead * m), tl.load(left_scale_ptr + ahead)
-        right_next = tl.load(right_scale_ptr + ahead)
+        a_next, b_next = tl.load(a_scale_ptrs + ahead * m), tl.load(b_scale_ptr + ahead)
         tokens = _load(a, row, step * BLOCK, m, k, BM, BLOCK)
         weights = _load(b, column, step * BLOCK, n, k, BLOCK, BLOCK)
-        left += tl.dot(tokens, weights.T) * left_scales[:, None]
-        if BN > BLOCK:
-            # This does nothing, but finishes the left half first: else both products are held.
-            left = tl.inline_asm_elementwise("", "=f,0", [left], tl.float32, is_pure=False, pack=1)
-            weights = _load(b, column + BLOCK, step * BLOCK, n, k, BLOCK, BLOCK)
-            right += tl.dot(tokens, weights.T) * right_scales[:, None]
-    _store(c, left, row, column, m, n)
-    if BN > BLOCK:
-        _store(c, right, row, column + BLOCK, m, n)
+        total += tl.dot(tokens, weights.T) * scales[:, None]
+    _store(c, total, row, column, m, n)
 
 
 def linear(x: Scaled, weights: Scaled, dtype: torch.dtype = torch.bfloat16) -> Tensor:
@@ -167,16 +154,15 @@ def linear(x: Scaled, weights: Scaled, dtype: torch.dtype = torch.bfloat16) -> T
         raise ValueError("The operands and the output need rows of whole 16-byte words.")
     by_block = x.span == "strip"
     tile = _tiling(by_block)
-    wide = BLOCK if by_block else tile.n
     matrices = [a, b, c]
     if current_device().has("tma"):
-        boxes = [tile.m, tile.k], [wide, tile.k], [tile.m, wide]
+        boxes = [tile.m, tile.k], [tile.n, tile.k], [tile.m, tile.n]
         matrices = list(map(TensorDescriptor.from_tensor, matrices, boxes))
     arguments = (*matrices, x.scales.T.contiguous(), weights.scales.contiguous(), m, n, k)
     tiles = triton.cdiv(m, tile.m) * triton.cdiv(n, tile.n)
     options = {"num_warps": tile.warps, "num_stages": tile.stages}
     if by_block:
-        _scaled_by_block[(tiles,)](*arguments, tile.m, tile.n, BLOCK, tile.group, **options)
+        _scaled_by_block[(tiles,)](*arguments, tile.m, BLOCK, tile.group, **options)
     else:
         programs = max(current_device().sm_count, 1)  # the interpreter has none
         _scaled_once[(min(programs, tiles),)](
@@ -190,7 +176,7 @@ def _tiling(by_block: bool) -> Tiling:
     if device.shared_limit < LARGE_SHARED_BYTES:
         return Tiling(64, 128, BLOCK, warps=8, stages=3)
     if by_block:
-        return Tiling(128, 256 if device.has("wgmma") else 128, BLOCK, warps=8, stages=4)
+        return Tiling(128, BLOCK, BLOCK, warps=8, stages=4)
     return Tiling(128, 256, BLOCK, warps=8, stages=3)
 
 

@@ -62,6 +62,8 @@ class Pointer:
 
     def load(self, mask=True, other=math.nan):
         offsets, mask = self.chosen(mask)
+        if self.flat.dtype == torch.int32 and not mask.ndim:  # a tile's number
+            return self.flat[offsets].item()
         loaded = block(torch.full(mask.shape, other, dtype=self.flat.dtype))
         return loaded.masked_scatter(mask, self.flat[offsets])
 
@@ -130,9 +132,25 @@ class Barrier:
             self.awaited, self.phase = self.count, self.phase + 1
 
 
+class NamedBarrier:
+    def __init__(self):
+        self.arrived, self.phase = [], 0
+
+    def arrive(self, threads):
+        if (partition := threading.current_thread()) in self.arrived:
+            raise Hazard("a warp arrives twice at a named barrier")
+        self.arrived.append(partition)
+        count = sum(one.threads for one in self.arrived)
+        if count > threads:
+            raise Hazard("too many threads at a named barrier")
+        if count == threads:
+            self.arrived, self.phase = [], self.phase + 1
+
+
 class Partition(threading.Thread):
-    def __init__(self, function, arguments, paused):
+    def __init__(self, function, arguments, warps, paused):
         super().__init__(daemon=True)
+        self.threads = 32 * warps
         self._function, self._arguments, self._paused = function, arguments, paused
         self.go, self.ready, self.error = threading.Semaphore(0), lambda: True, None
         self.products, self.stores, self.unfenced = deque(), [], []
@@ -218,7 +236,7 @@ def allocate(dtype, shape, layout):
 
 
 def cast(number, dtype):
-    return number % 2**32 if dtype == torch.uint32 else number
+    return int(number) % 2**32 if dtype == torch.uint32 else number
 
 
 def assume(condition):
@@ -230,7 +248,11 @@ def nothing(*args, **kwargs):
 
 
 def inline_asm(asm, constraints, operands, *_):
-    (operand,) = operands
+    operand = operands[0]
+    if "setp.neu" in asm:  # among a warp's 16 rows
+        return (operand != 1).view(-1, 16).any(1).repeat_interleave(16)
+    if "mul.f32" in asm:
+        return torch.where(operands[2], operand * operands[1], operand)
     if asm == "shr.u32 $0, $1, 31;":
         return operand >> 31
     if asm.startswith("prefetch"):
@@ -283,6 +305,9 @@ class Card:
             "warpgroup_mma_wait": wait_for_products,
             "_tma_load": self._start_load,
             "_tma_store": start_store,
+            "_issue": self._use_named_barrier,
+            "packed": lambda x: x,
+            "unpacked": lambda words, dtype: words,
             "tma": SimpleNamespace(store_wait=wait_for_stores),
             "mbarrier": SimpleNamespace(
                 MBarrierLayout=nothing,
@@ -298,6 +323,8 @@ class Card:
                     monkeypatch.setattr(module, name, stand_ins[name])
                 elif isinstance(value, JITFunction | ConstexprFunction):
                     monkeypatch.setattr(module, name, Kernel(value.fn, self))
+                elif isinstance(value, tl.constexpr) and isinstance(value.value, float):
+                    monkeypatch.setattr(module, name, value.value)
                 elif isinstance(value, tl.constexpr) and isinstance(value.value, int):
                     monkeypatch.setattr(module, name, Constant(value.value))
 
@@ -316,6 +343,7 @@ class Card:
             atomic_add=Pointer.add,
             cast=cast,
             cdiv=triton.cdiv,
+            constexpr=lambda x: x,
             convert_layout=lambda x, layout, assert_trivial: x,
             inline_asm_elementwise=inline_asm,
             load=Pointer.load,
@@ -323,12 +351,20 @@ class Card:
             minimum=min,
             num_programs=lambda axis: self.grid[axis],
             program_id=lambda axis: self.program[axis],
+            static_assert=assume,
             static_range=range,
             store=Pointer.store,
             warp_specialize=self._run,
             where=lambda c, a, b: (a if c else b) if isinstance(c, bool) else torch.where(c, a, b),
             zeros=lambda shape, dtype, layout: block(torch.zeros(shape, dtype=dtype)),
         )
+
+    def _use_named_barrier(self, ptx, number, threads, when):
+        if when:
+            barrier = self._named[number]
+            phase = barrier.phase
+            barrier.arrive(threads)
+            pause(lambda: "bar.arrive" in ptx or barrier.phase > phase)
 
     def _start_load(self, source, place, barrier, buffer):
         def finish():
@@ -343,7 +379,9 @@ class Card:
     def _run(self, functions_and_arguments, warps, registers):
         assert len(warps) == len(registers) == len(functions_and_arguments) - 1
         paused = threading.Semaphore(0)
-        partitions = [Partition(*given, paused) for given in functions_and_arguments]
+        sized = zip(functions_and_arguments, [4, *warps], strict=True)
+        partitions = [Partition(*given, count, paused) for given, count in sized]
+        self._named = {number: NamedBarrier() for number in range(4, 16)}
         actors = ["copies", *partitions]
         for partition in partitions:
             partition.start()

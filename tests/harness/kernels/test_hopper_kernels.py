@@ -28,12 +28,18 @@ from perfsuite.kernels.attention import (
     attention_backward,
     hopper_attention,
     hopper_attention_backward,
+    hopper_attention_fp8,
+    named_barriers,
     rings,
+    running_softmax,
     tuned_attention,
 )
 from perfsuite.kernels.quantized import hopper_scaled_fp8
 
-MODULES = (rings, hopper_attention, hopper_attention_backward, hopper_scaled_fp8)
+MODULES = (
+    *(named_barriers, rings, running_softmax),
+    *(hopper_attention, hopper_attention_backward, hopper_attention_fp8, hopper_scaled_fp8),
+)
 ON_HOPPER = current_device().has("wgmma")
 few = settings(max_examples=5 if ON_HOPPER else 15)
 halves = st.sampled_from([torch.bfloat16, torch.float16])
@@ -79,13 +85,12 @@ def backward_mismatch(length, causal, dtype=torch.bfloat16, shift=0, heads=2):
 
 
 @few
-@given(seeds, lengths, st.booleans(), st.sampled_from([64, 128]), st.integers(1, 2), halves)
+@given(seeds, lengths, st.booleans(), st.sampled_from([64, 128, 256]), st.integers(1, 2), halves)
 @example(1, 640, True, 128, 1, torch.bfloat16)
 @example(2, 1, False, 128, 1, torch.bfloat16)
 def test_forward(seed, length, causal, size, group, dtype):
     with hopper(seed):
-        options = {"turns": seed % 4 != 0, "persistent": seed % 5 != 0}
-        assert forward_mismatch(length, causal, size, group, dtype, **options) is None
+        assert forward_mismatch(length, causal, size, group, dtype) is None
 
 
 @few
@@ -145,18 +150,18 @@ def test_the_softmax_overlaps_the_product_with_the_values(tmp_path, monkeypatch)
     compile_launcher(hopper_attention.specialised_attention, (q, q, q), {}, TARGETS["sm_90"])
     listing = subprocess.check_output([knobs.nvidia.nvdisasm.path, cubin], text=True)
     between = re.findall(r"DEPBAR.LE gsb0, 0x1(.*?)DEPBAR.LE gsb0, 0x0", listing, re.DOTALL)
-    # In each warpgroup, a thread has 64 weights.
-    assert [stretch.count("MUFU.EX2") >= 64 for stretch in between] == [True, True]
+    # Each warpgroup has a step within a tile and one between tiles. A thread has 64 weights.
+    assert [stretch.count("MUFU.EX2") >= 64 for stretch in between] == [True] * 4
 
 
 @pytest.mark.parametrize(
     ("shape", "causal", "target", "kernel"),
     [
         ((1, 16, 1024, 128), False, "sm_90", "_specialised_forward"),
-        ((1, 16, 1024, 128), True, "sm_90", "_flash_forward"),  # paired tiles fill half the SMs
+        ((1, 16, 1024, 128), True, "sm_90", "_specialised_forward"),
         ((1, 16, 512, 128), False, "sm_90", "_flash_forward"),
         ((1, 16, 1024, 64), False, "sm_90", "_specialised_forward"),
-        ((1, 16, 2049, 64), False, "sm_90", "_flash_forward"),  # a third wave, nearly empty
+        ((1, 16, 512, 256), False, "sm_90", "_specialised_forward"),
         ((1, 16, 1024, 32), False, "sm_90", "_flash_forward"),
         ((1, 16, 1024, 128), False, "sm_80", "_flash_forward"),
     ],
