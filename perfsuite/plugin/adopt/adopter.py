@@ -1,8 +1,8 @@
 """Turns one call of a timer into a case, and gives back the times that the caller asked for."""
 
 import dataclasses
+import functools
 import threading
-import time
 from collections.abc import Callable, Mapping, Sequence
 from types import FrameType
 from typing import NamedTuple
@@ -16,7 +16,7 @@ from perfsuite.model.records import CacheState, Method
 from perfsuite.plugin.adopt import call_sites, interception
 from perfsuite.plugin.adopt.naming import Labels, name_case
 from perfsuite.plugin.adopt.protocol import CaseName
-from perfsuite.timing import memory
+from perfsuite.timing import rough
 from perfsuite.timing.request import Request
 
 _ONE_AT_A_TIME = threading.RLock()
@@ -52,8 +52,9 @@ def adopt(name: CaseName, timing: Timing) -> Times:
     with _ONE_AT_A_TIME:
         selected, chosen = cases.begin(name)
         if not selected:
-            _call(timing)  # compiles
-            return _call(timing)
+            # Left out, it would not leave the autotuners and torch.compile as a whole sweep does.
+            _call(timing)
+            return _call(timing, for_its_time=True)
         try:
             usability.check()
             method = Method("device" if query.has_gpu() else "host", timing.cache, False, True)
@@ -95,15 +96,14 @@ def leave(name: CaseName, why: str) -> None:
             interception.current.cases.give_up(why)
 
 
-def _call(timing: Timing) -> Times:
+def _call(timing: Timing, *, for_its_time: bool = False) -> Times:
     __tracebackhide__ = True
     if timing.setup:
         timing.setup()
-    memory.wait_for_gpu()
-    start = time.perf_counter()
-    result = timing.fn(*timing.args, **timing.kwargs)
-    memory.wait_for_gpu()
-    seconds = time.perf_counter() - start
+    call = functools.partial(timing.fn, *timing.args, **timing.kwargs)
+    seconds, result = (
+        rough.comparable_time(call, timing.cache) if for_its_time else rough.wall_time(call)
+    )
     return Times(_computed(seconds), [_computed(seconds)], result)
 
 

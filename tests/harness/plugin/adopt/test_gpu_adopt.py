@@ -46,3 +46,23 @@ def test_a_slower_kernel_fails_its_own_case_and_is_named(scratch, monkeypatch):
     ours, *others, _ = scratch.cases.values()
     assert (ours["verdict"], ours["breakdown"][0]["name"]) == ("slower", "scale")
     assert [case["verdict"] for case in others] == ["same"] * 3
+
+
+SPINS = """
+from triton.testing import do_bench
+from perfsuite.timing.instruments import spin
+import time, torch
+
+torch.zeros(1, device="cuda")
+for length in (50, 200):
+    print("took", do_bench(lambda: (time.sleep(0.002), spin(length))))
+"""
+
+
+def test_a_timing_that_k_leaves_out_reads_like_a_case(scratch):
+    (scratch.root / "bench.py").write_text(SPINS)
+    options = "-k", "length:50", "-rP", "--perf-no-baselines"
+    lines = scratch.run("--perf-adopt", "bench.py", *options).outlines
+    assert len(scratch.cases) == 1
+    took = [float(line.split()[1]) for line in lines if line.startswith("took")]
+    assert took == pytest.approx([0.05, 0.2], rel=0.2)
