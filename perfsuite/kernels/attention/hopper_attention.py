@@ -399,6 +399,5 @@ def tile_count(q: Tensor) -> int:
 
 
 def _tiles(q: Tensor, plan: Plan) -> tile_order.Tiles:
-    batch, heads, length, size = q.shape
-    head_bytes = 2 * length * size * q.element_size()
-    return tile_order.Tiles(batch * heads, length, plan.queries, plan.keys, head_bytes)
+    batch, heads, length, _ = q.shape
+    return tile_order.Tiles(batch * heads, length, plan.queries, plan.keys)

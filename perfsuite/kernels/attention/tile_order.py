@@ -2,12 +2,14 @@
 
 import functools
 import heapq
+import itertools
+import math
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-_CACHED_BYTES = 2**25  # of keys and values, which L2 can keep while their heads are worked on
+_LAST_WAVES = 2  # enough tiles to even out the programs' ends
 _TILE_COST = 0.5  # in steps: that of starting a tile and storing it
 
 
@@ -18,7 +20,6 @@ class Tiles(NamedTuple):
     length: int
     queries: int  # of a tile
     keys: int  # of a step
-    head_bytes: int  # of keys and values
 
     @property
     def in_a_head(self) -> int:
@@ -36,18 +37,17 @@ class Tiles(NamedTuple):
 def assign(tiles: Tiles, programs: int) -> list[list[int]]:
     """Return each program's tiles. The next goes to whichever program will be free first.
 
-    A few heads are taken at a time, longest tiles first, so the last tiles are the shortest.
+    Heads go one at a time, so that L2 keeps their keys and values. The last few go together,
+    longest tiles first, so that the last tiles of all are the shortest.
     """
     assigned: list[list[int]] = [[] for _ in range(programs)]
     free_at = [(0.0, program) for program in range(programs)]
-    together = max(_CACHED_BYTES // tiles.head_bytes, 1)
-    for end in reversed(range(tiles.heads, 0, -together)):
-        for block in reversed(range(tiles.in_a_head)):
-            cost = tiles.cost(block)
-            for head in range(max(end - together, 0), end):
-                time, program = free_at[0]
-                assigned[program].append(head * tiles.in_a_head + block)
-                heapq.heapreplace(free_at, (time + cost, program))
+    alone = max(tiles.heads - math.ceil(_LAST_WAVES * programs / tiles.in_a_head), 0)
+    for heads in (*([head] for head in range(alone)), range(alone, tiles.heads)):
+        for block, head in itertools.product(reversed(range(tiles.in_a_head)), heads):
+            time, program = free_at[0]
+            assigned[program].append(head * tiles.in_a_head + block)
+            heapq.heapreplace(free_at, (time + tiles.cost(block), program))
     return assigned
 
 

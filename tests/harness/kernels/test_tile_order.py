@@ -12,7 +12,6 @@ any_tiles = st.builds(
     length=st.integers(1, 5000),
     queries=st.sampled_from([128, 192]),
     keys=st.sampled_from([64, 128]),
-    head_bytes=st.integers(1, 2**26),
 )
 
 
@@ -33,6 +32,6 @@ def test_no_program_ends_more_than_a_tile_after_another(tiles, programs):
 
 
 def test_tiles_that_make_no_whole_number_of_waves_keep_the_sms_busy():
-    tiles = Tiles(32, 8192, 128, 128, 2**22)
+    tiles = Tiles(32, 8192, 128, 128)
     mean = sum(map(tiles.cost, range(tiles.total))) / 132
     assert mean <= tile_order.longest_program(tiles, 132, causal=True) < 1.01 * mean
