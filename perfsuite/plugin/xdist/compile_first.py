@@ -29,6 +29,7 @@ _LISTING = "only-compile.json"
 class _Listing(NamedTuple):
     tests: list[int]  # for the compilers
     collected_in_s: float
+    objection: str | None  # why the project's processes must not overlap
 
 
 class CompileFirst:
@@ -43,8 +44,8 @@ class CompileFirst:
             return
         overlap = self._config.pluginmanager.get_plugin(Overlap.NAME)
         tests = [at for at, item in enumerate(session.items) if compiles_alone(item)]
-        allowed = tests and overlap and not overlap.objection(session)
-        listing = _Listing(tests if allowed else [], time.monotonic() - self._began)
+        objection = overlap.objection(session) if overlap and tests else None
+        listing = _Listing(tests if overlap else [], time.monotonic() - self._began, objection)
         write_text(workers.shared_folder(self._config) / _LISTING, json.dumps(listing))
 
     @pytest.hookimpl(optionalhook=True)
@@ -139,13 +140,16 @@ class _Scheduler(LoadScheduling):  # type: ignore[misc]
 
     def _start_compilers(self) -> None:
         first, ids = next(iter(self.node2collection.items()))
-        chosen = read_listing(first).tests
+        chosen, _, objection = read_listing(first)
         count = min(usable_cores(), len(chosen) // _MIN_TESTS_EACH)
         if self.numnodes > 1:  # they would otherwise compile beside another GPU's timed test
             count = max(count, 1) if chosen else 0
         elif count < 2:
             count = 0
-        if not count:
+        reporter = self.config.pluginmanager.get_plugin("terminalreporter")
+        if count and objection and reporter:
+            reporter.write_line(f"perfsuite: compiling in one process, since {objection}")
+        if objection or not count:
             return
         self.collection, self._to_compile = ids, deque(chosen)
         self.pending[:] = sorted(set(range(len(ids))).difference(chosen))
