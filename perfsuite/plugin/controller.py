@@ -15,7 +15,7 @@ from perfsuite.model.runs import ErrorKind, Run, SkippedCase
 from perfsuite.model.verdicts import Case
 from perfsuite.plugin.baseline_lookup import BaselineLookup
 from perfsuite.plugin.bridge import BenchmarkBridge
-from perfsuite.plugin.options import Settings, only_looks
+from perfsuite.plugin.options import Settings, is_verbose, only_looks
 from perfsuite.plugin.progress import Progress
 from perfsuite.plugin.results import Results
 from perfsuite.plugin.short_failures import ShortFailures
@@ -158,7 +158,7 @@ class Controller:
 
 def print_summary(reporter: pytest.TerminalReporter, run: Run, settings: Settings) -> None:
     reporter.section("perfsuite")
-    lines = text_report(run, every_row=reporter.config.get_verbosity() > 0)
+    lines = text_report(run, every_row=is_verbose(reporter.config))
     if reporter.config.getoption("perf_explain"):
         lines = joined(explanations(run.cases), lines)
     for text, colour in lines:

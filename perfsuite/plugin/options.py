@@ -154,6 +154,11 @@ def script_arguments(config: pytest.Config) -> list[str]:
         raise pytest.UsageError(f"Cannot read --perf-script-args: {error}.") from None
 
 
+def is_verbose(config: pytest.Config) -> bool:
+    """Tell whether -v was given. pytest also turns verbose by itself, for a project's `log_cli`."""
+    return bool(config.known_args_namespace.verbose > 0)
+
+
 def names_paths(config: pytest.Config) -> bool:
     return config.args_source == pytest.Config.ArgsSource.ARGS
 

@@ -11,6 +11,7 @@ import pytest
 from perfsuite.compare.sides import Key, key_of
 from perfsuite.model.runs import Run
 from perfsuite.plugin.message import detach
+from perfsuite.plugin.options import is_verbose
 from perfsuite.report.failures import failure_message, shortened_failures
 from perfsuite.report.selection import select
 
@@ -31,7 +32,7 @@ class ShortFailures:
         failed = terminalreporter.stats.get("failed")
         if not (run and failed) or config.getoption("reportchars") != _DEFAULT_REPORT_CHARS:
             return (yield)
-        chosen = select(run.cases, every_row=config.get_verbosity() > 0)
+        chosen = select(run.cases, every_row=is_verbose(config))
         self._whole = terminalreporter.stats["failed"]
         if chosen.is_short:
             terminalreporter.stats["failed"] = list(_shortened(failed, chosen.explained))

@@ -156,7 +156,7 @@ class Adopt:
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
         # A script's tables would bury the verdict above them.
-        if isinstance(item, Script) and report.failed and self._config.get_verbosity() <= 0:
+        if isinstance(item, Script) and report.failed and not options.is_verbose(self._config):
             report.sections = [(title, _last_lines(text)) for title, text in report.sections]
         return report
 

@@ -148,7 +148,7 @@ def test_a_script_that_ends_badly_fails_and_keeps_its_cases(project):
     result.stdout.fnmatch_lines(['*crashes.py", line 6*'])
 
 
-@pytest.mark.parametrize(("option", "shown"), [("-q", 20), ("-v", 100)])
+@pytest.mark.parametrize(("option", "shown"), [("-q", 20), ("-olog_cli=true", 20), ("-v", 100)])
 def test_a_failure_shows_the_end_of_the_scripts_output(project, option, shown):
     write(project, one="for n in range(100): print('row', n)\n1 / 0")
     rows = [
