@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import asdict, replace
 
-from perfsuite.judge.code_differences import differences as code_differences
+from perfsuite.judge.code_evidence import ranked_differences
 from perfsuite.judge.matching import pair_most_alike
 from perfsuite.model.arithmetic import Arithmetic
 from perfsuite.model.counters import counter_changes
@@ -222,7 +222,7 @@ def _differences(was: Kernel, now: Kernel) -> list[Cause]:
         for cause in _change("setting", was.settings.get(setting), value, name=setting)
     ]
     if was.code and now.code:
-        found += code_differences(was.code, now.code)
+        found += ranked_differences(was.code, now.code)
     else:
         found += [
             *_change("registers", was.registers, now.registers),

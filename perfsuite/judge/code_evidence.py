@@ -54,6 +54,12 @@ def kernel_changes(old: Code, new: Code, target: str) -> list[Cause]:
     return [replace(cause, effect=effects.get(_aspect(cause))) for cause in causes]
 
 
+def ranked_differences(old: Code, new: Code) -> list[Cause]:
+    """List the differences with the material ones first, to explain a time that has changed."""
+    material = {"spills", *_doubts(old, new), *_doubts(new, old)}
+    return sorted(differences(old, new), key=lambda cause: _aspect(cause) not in material)
+
+
 def lacks(kernel: Code, family: str) -> bool:
     return not any(map(kernel.families.get, (family, *_SUCCESSORS.get(family, ()))))
 

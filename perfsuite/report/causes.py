@@ -94,6 +94,8 @@ def _change(cause: Cause) -> str:
             return f"{cause.name} instructions {old} → {new}"
     labels, key = (_COUNTERS, cause.name) if cause.kind == "counter" else (_LABELS, cause.kind)
     label, show = labels.get(key, (cause.name or cause.kind, str))
+    if show is byte_size and show(old) == show(new):
+        show = "{:,.0f} B".format
     return f"{label} {show(old)} → {show(new)}{_suffix(cause)}"
 
 

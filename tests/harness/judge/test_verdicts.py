@@ -150,6 +150,19 @@ def test_causes_name_what_changed():
     )
 
 
+def test_a_material_change_of_code_is_named_before_its_side_effects():
+    def seen(make, time_us, **fields):
+        return make(time_us, facts=Facts(kernels=(Kernel("norm", code=code(**fields)),)))
+
+    old = seen(baseline, 11, shared_bytes=65_536, fp64=0, instructions=241)
+    new = seen(record, 43, shared_bytes=65_568, fp64=824, instructions=2168)
+    assert cause_texts(against(new, old)) == [
+        "fp64 instructions 0 → 824",
+        "instructions 241 → 2168",
+        "shared memory 65,536 B → 65,568 B",
+    ]
+
+
 @pytest.mark.parametrize("order", [1, -1])
 def test_variants_of_one_kernel_are_each_set_beside_the_most_alike(order):
     wide = Kernel("gemm", grid=(128,), settings={"BN": "256", "num_warps": "8"})
