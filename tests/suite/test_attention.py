@@ -343,12 +343,13 @@ def test_fp8_code(codegen, fp8_target):
 
 @over_masks
 def test_hopper_code(codegen, causal):
-    """Heads of 256 and FP8 both fill a warpgroup's registers, and must not spill."""
+    """Heads of 256, FP8, and the sums that training keeps must all fit a warpgroup's registers."""
     wide = torch.empty(4, HEADS // 2, 4096, 256, dtype=torch.bfloat16, device="meta")
     narrow = torch.empty(4, HEADS, 4096, 128, dtype=torch.bfloat16, device="meta")
     for name, fn, x in (
         ("wide", tuned_attention.forward, wide),
         ("fp8", tuned_attention.forward_in_fp8, attention_fp8.quantise(narrow)),
+        ("training", tuned_attention.trainable, narrow),
     ):
         code = codegen.compile(fn, x, x, x, causal, target="sm_90", name=name)
         assert (code.uses("wgmma"), code.spill_bytes) == (True, 0)
