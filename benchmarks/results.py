@@ -212,6 +212,7 @@ SECTIONS: Sequence[Callable[[], Iterator[str]]] = (
     suite_results.steps,
     compiled_code,
     suite_results.timer,
+    suite_results.best_peers,
     suite_results.suite,
     suite_results.cliffs,
 )

@@ -38,13 +38,25 @@ A kernel's record includes its start and end, which add under 1 µs. `do_bench` 
 time a hot loop, so the power cap sets their GEMM figures. NVBench is stopped after 2 s a case."""
 
 
+def best_peers() -> Iterator[str]:
+    yield "## Beside FlashAttention-3 and DeepGEMM"
+    yield """
+`benchmarks/best_peers.py`, in one process on an H100 80GB HBM3. A ratio is the peer's time over
+ours. Attention's family gives its head size, which is 128 in FP8, and its shape gives the length,
+in a batch of 16,384 tokens. A product is m-n-k. Every output is checked."""
+    yield printed("best_peers")
+    yield """\
+Both sides transpose FP8 values within the call. The peers are the builds `fa3-fwd` 0.0.3 and
+`sgl-deep-gemm` 0.1.5.post1."""
+
+
 def suite() -> Iterator[str]:
     records = read_run(ROOT / EXAMPLE_RUN).timings
     found = ratios.ratios(records)
     yield "## The suite's effects"
     yield f"""
 `python -m benchmarks.ratios {EXAMPLE_RUN}`, a run on an H100 80GB HBM3. A ratio is the
-peer's time over ours.
+peer's time over ours. The run predates the attention and block-scaled kernels of the table above.
 
 | Kernel | Beside | Geometric mean | Least |
 |---|---|---|---|"""
