@@ -21,6 +21,8 @@ _ROUND_S = 0.03
 _MIN_SAMPLES, _MAX_SAMPLES = 3, 15
 # The GPU's own times of so long a call agree within 0.1%, and have no outlier for a median to drop.
 _LONG_SAMPLE_S, _LONG_SAMPLES = 0.05, 2
+# Past this many of them, rounds differ by their placement and not by their samples.
+_ENOUGH_ON_DEVICE = 8
 # The power cap takes about a second to settle, and the GPU cools a little between rounds.
 _FIRST_HEAT_S, _HEAT_S, _TRACED_HEAT_S = 1.0, 0.2, 0.02
 _HEAT_QUEUE_S = 0.02
@@ -68,6 +70,8 @@ class Timer(ABC):
         self._rest_s = 0 if self._sustained else min(_REST_LENGTHS * pace.gpu_s, _MAX_REST_S)
         self._call_s = max(*pace, 1e-8)
         fitting = int(_ROUND_S / (self._call_s + self._rest_s))
+        if method.timer == "device" and not self._sustained:
+            fitting = max(fitting // 2, min(fitting, _ENOUGH_ON_DEVICE))
         is_long = self._call_s + self._rest_s > _LONG_SAMPLE_S and method.timer == "device"
         self._count = _LONG_SAMPLES if is_long else min(max(fitting, _MIN_SAMPLES), _MAX_SAMPLES)
         self._heat_s = _FIRST_HEAT_S
