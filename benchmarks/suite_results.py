@@ -80,7 +80,7 @@ def cliffs() -> Iterator[str]:
     yield "## Cliffs"
     yield """
 The deepest finds of `perfsuite run -m cliffs`, in bf16 on an H100 80GB HBM3.
-A product is m × n × k.
+A product is m × n × k. The row for attention predates its present kernel.
 `python -m benchmarks.cliff_finding` sets the search beside random sampling, by simulation."""
     yield printed("cliffs")
 

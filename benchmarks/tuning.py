@@ -23,6 +23,7 @@ from perfsuite.kernels.attention import (
     attention,
     attention_backward,
     attention_fp8,
+    hopper_attention_fp8,
     tuned_attention,
 )
 from perfsuite.kernels.attention.attention import Blocking
@@ -172,6 +173,24 @@ def forward_in_fp8(device):
     )
 
 
+def specialised_in_fp8(length, causal, device):
+    """`quickest` chooses between these too."""
+    q, k, v = (random(device, 1, 16, length, 128) for _ in "qkv")
+    args = tuple(map(attention_fp8.quantise, (q, k, v)))
+    attend = hopper_attention_fp8.specialised_fp8_attention
+    return Contest(
+        (*args, causal),
+        attention_fp8.fp8_attention_work(args[0], causal),
+        lambda: attention.attention_ref(*map(attention_fp8.widen, args), causal),
+        {
+            f"{one.groups}-warpgroups": partial(attend, plan=one)
+            for one in hopper_attention_fp8.PLANS
+        },
+        lambda: {"cudnn": (CUDNN, q, k, v, causal)},
+        rtol=0.08,
+    )
+
+
 def backward(shape, causal, device):
     q, k, v, d_out = (random(device, *shape) for _ in range(4))
     log_sums = q.new_empty(shape[:-1], dtype=torch.float32)
@@ -235,6 +254,11 @@ CONTESTS = {
         f"rms_norm_{name}:{width}": partial(rms_norm, width, dtype)
         for name, dtype in (("bf16", torch.bfloat16), ("fp16", torch.float16))
         for width in (4096, 8192)
+    },
+    **{
+        f"fill_fp8_{mask}:{length}": partial(specialised_in_fp8, length, mask == "causal")
+        for mask in ("full", "causal")
+        for length in (1024, 1152, 16384)
     },
     "ampere_style:4096": ampere_style,
     "fp8_attention:4096": forward_in_fp8,

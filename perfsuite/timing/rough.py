@@ -9,6 +9,7 @@ import torch
 from perfsuite.model.records import CacheState
 from perfsuite.timing import instruments, memory, profiler
 from perfsuite.timing.activity import IncompleteTraceError
+from perfsuite.timing.survey import retrying
 
 Sample = tuple[float, object]  # seconds, and what the call returned
 
@@ -30,11 +31,12 @@ def comparable_time(call: Callable[[], object], cache: CacheState) -> Sample:
     def run() -> None:
         if cache == "cold":
             instruments.CacheEvictor()()
+            torch.cuda.reset_peak_memory_stats()  # the benchmark's figure must not count that
         instruments.mark()
         taken.append(wall_time(call))
         instruments.mark()
 
     with suppress(IncompleteTraceError):
-        if busy_us := profiler.trace(run, 1)[0].busy_us:
-            return busy_us / 1e6, taken[0][1]
-    return taken[0] if taken else wall_time(call)
+        if busy_us := retrying(lambda: profiler.trace(run, 1))[0].busy_us:
+            return busy_us / 1e6, taken[-1][1]
+    return taken[-1] if taken else wall_time(call)

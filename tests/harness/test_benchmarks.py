@@ -19,7 +19,7 @@ ROOT = Path(__file__).parents[2]
 def test_every_script_imports():
     scripts = {path.stem for path in (ROOT / "benchmarks").glob("*.py")}
     if triton_release.too_old_for_tuned_kernels():
-        scripts -= {"tuning", "best_peers", "hopper_candidates"}
+        scripts -= {"tuning", "best_peers"}
     names = ", ".join(f"benchmarks.{script}" for script in scripts)
     subprocess.run([sys.executable, "-c", f"import {names}"], cwd=ROOT, check=True)
 

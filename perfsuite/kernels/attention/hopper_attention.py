@@ -29,7 +29,7 @@ class Plan:
 
     groups: int = 2  # warpgroups that multiply: 2 or 3
     keys: int = 128  # of a step: a power of two, as all of Gluon's shapes are
-    stages: int = 2  # of keys, and of values
+    stages: int = 2  # of keys, and of values: at least 2
     overlap: bool = True  # if not, only the other warpgroups hide a softmax, in fewer registers
     q_stages: int = 2
 
@@ -123,21 +123,13 @@ def _load(  # type: ignore[no-untyped-def]
 
 
 @gluon.jit
-def _take(ring, step):  # type: ignore[no-untyped-def]
-    block = rings.take(ring, step)[0]
-    if ring.full.shape[0] == 1:  # a lone slot's descriptors would all be kept in registers
-        block = ring.buffers[0].index(rings.hidden_zero(step))
-    return block
-
-
-@gluon.jit
 def _take_keys(shared, step):  # type: ignore[no-untyped-def]
-    return rings.matrix(_take(shared.k, step)).permute((1, 0))
+    return rings.matrix(rings.take(shared.k, step)[0]).permute((1, 0))
 
 
 @gluon.jit
 def _start_values(weights, total, shared, step):  # type: ignore[no-untyped-def]
-    block = _take(shared.v, step)
+    block = rings.take(shared.v, step)[0]
     v = block.permute((1, 0)) if len(block.shape) == 2 else rings.matrix(block)
     return warpgroup_mma(weights, v, total, is_async=True)
 
@@ -347,7 +339,10 @@ def specialised_attention(
     plan: Plan | None = None,
     log_sums: Tensor | None = None,
 ) -> Tensor:
-    """Attend as `flash_attention` does, in 16 bits with a head size of 64, 128 or 256."""
+    """Attend as `flash_attention` does, in 16 bits with a head size of 64, 128 or 256.
+
+    When causal, a shape's first call copies a table to the GPU, so a CUDA Graph cannot capture it.
+    """
     size = q.shape[3]
     if size not in PLANS or q.element_size() != 2:
         raise ValueError(f"This needs 16-bit heads of 64, 128 or 256, not {q.dtype} of {size}.")
@@ -400,4 +395,9 @@ def tile_count(q: Tensor) -> int:
 
 def _tiles(q: Tensor, plan: Plan) -> tile_order.Tiles:
     batch, heads, length, _ = q.shape
-    return tile_order.Tiles(batch * heads, length, plan.queries, plan.keys)
+    if not q.numel():
+        raise ValueError(f"Cannot attend with no queries: {list(q.shape)}.")
+    # Lengths that make the same tiles and steps share one table.
+    unit = math.gcd(plan.queries, plan.keys)
+    whole = math.ceil(length / unit) * unit
+    return tile_order.Tiles(batch * heads, whole, plan.queries, plan.keys)

@@ -55,6 +55,8 @@ def specialised_fp8_attention(
     size = q.values.shape[3]
     if size not in HEAD_SIZES:
         raise ValueError(f"The head size must be 64 or 128, not {size}.")
+    if others := {str(x.values.dtype) for x in (q, k, v)} - {str(torch.float8_e4m3fn)}:
+        raise ValueError(f"The values must be E4M3, not {', '.join(sorted(others))}.")
     heads_in_a_group(q.values, k.values, v.values)
     plan = plan or hopper_attention.quickest(PLANS, q.values, causal)
     out = q.values.new_empty(q.values.shape, dtype=torch.bfloat16)

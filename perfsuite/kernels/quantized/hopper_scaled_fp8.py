@@ -18,6 +18,7 @@ from triton.experimental.gluon.language.nvidia.hopper import tma, warpgroup_mma_
 from perfsuite.gpu.query import current_device
 from perfsuite.kernels.attention import rings
 from perfsuite.kernels.attention.rings import GROUP_ROWS
+from perfsuite.kernels.gemm.alignment import suits_tma
 from perfsuite.kernels.quantized.scaled_fp8 import BLOCK, RECIPES, Scaled
 
 _BLOCK = gl.constexpr(BLOCK)
@@ -174,17 +175,19 @@ def specialised_linear(
             f"Cannot multiply {list(a.shape)} scaled by {x.span} and {list(b.shape)} "
             f"scaled by {weights.span} into {dtype}."
         )
-    tile = tiling or _tiling(m, n)
-    rows, columns = _tile_shape(tile)
-    token_scales = x.scales.T
-    if gap := -m % _SCALES_IN_A_WORD:
+    token_scales, gap = x.scales.T.contiguous(), -m % _SCALES_IN_A_WORD
+    if gap or not suits_tma(token_scales.view(-1)):  # padding copies them to an aligned address
         token_scales = torch.nn.functional.pad(token_scales, (0, gap))
     out = a.new_empty(m, n, dtype=dtype)
+    if not all(map(suits_tma, (a, b, out))):
+        raise ValueError("The operands and the output need rows of whole 16-byte words.")
+    tile = tiling or _tiling(m, n)
+    rows, columns = _tile_shape(tile)
     tiles_m, tiles_n = triton.cdiv(m, rows), triton.cdiv(n, columns)
     _specialised_product[(min(tiles_m * tiles_n, current_device().sm_count),)](
         rings.blocks_of(a, [rows, BLOCK]), rings.blocks_of(b, [columns, BLOCK]),
         # Rows past the end get the next step's scales, and are never stored.
-        rings.blocks_of(token_scales.contiguous().view(-1), [rows]),
+        rings.blocks_of(token_scales.view(-1), [rows]),
         rings.blocks_of(out, [GROUP_ROWS.value, tile.width]), weights.scales.contiguous(),
         tiles_m, tiles_n, k // BLOCK, len(weights.scales), m + gap,
         tile.stages, tile.band, **rings.launch(tile.groups),

@@ -52,7 +52,7 @@ def adopt(name: CaseName, timing: Timing) -> Times:
     with _ONE_AT_A_TIME:
         selected, chosen = cases.begin(name)
         if not selected:
-            # Left out, it would not leave the autotuners and torch.compile as a whole sweep does.
+            # It still runs, so that autotuners and torch.compile see the whole sweep.
             _call(timing)
             return _call(timing, for_its_time=True)
         try:

@@ -148,7 +148,7 @@ class _Scheduler(LoadScheduling):  # type: ignore[misc]
             count = 0
         reporter = self.config.pluginmanager.get_plugin("terminalreporter")
         if count and objection and reporter:
-            reporter.write_line(f"perfsuite: compiling in one process, since {objection}")
+            reporter.write_line(f"perfsuite: not compiling on every core, since {objection}")
         if objection or not count:
             return
         self.collection, self._to_compile = ids, deque(chosen)

@@ -117,6 +117,14 @@ def test_block_scaled_product(tiling):
             assert product_mismatch(shape, tiling) is None
 
 
+def test_a_product_of_some_of_the_tokens():
+    with few_sms(0):
+        x, weights = block_scaled(8, 128, 128)
+        some = scaled_fp8.Scaled(x.values[1:5], x.scales[1:5], x.span)
+        expect = scaled_fp8.linear_ref(x, weights)[1:5]
+        assert mismatch(specialised_linear(some, weights), expect) is None
+
+
 def releasing_at_once(ring, count, held=True):
     named_barriers.arrive(ring.free + (count + 1) % ring.full.shape[0], ring.threads, held)
 
@@ -215,10 +223,15 @@ def test_operands_that_are_refused():
     by_row = scaled_fp8.to_scaled(torch.ones(128, 128), "row")
     q, k, v = map(attention_fp8.quantise, torch.ones(3, 1, 1, 20, 64))
     small = map(attention_fp8.quantise, torch.ones(3, 1, 1, 20, 32))
+    wide, empty = v._replace(values=v.values.bfloat16()), v._replace(values=v.values[:, :, :0])
+    x, weights = block_scaled(8, 128, 128)
     for said, call in {
         "scaled by row": lambda: specialised_linear(by_row, by_row),
         "into torch.float32": lambda: specialised_linear(*block_scaled(1, 128, 128), torch.float32),
         "64 or 128, not 32": lambda: specialised_fp8_attention(*small),
+        "not torch.bfloat16": lambda: specialised_fp8_attention(q, k, wide),
+        "no queries": lambda: specialised_fp8_attention(empty, empty, empty, True),
+        "16-byte words": lambda: specialised_linear(x, weights._replace(values=weights.values[:4])),
         "q's shape": lambda: specialised_fp8_attention(q, k, v._replace(values=v.values[:, :, 1:])),
     }.items():
         with pytest.raises(ValueError, match=said):

@@ -32,6 +32,7 @@ def test_no_program_ends_more_than_a_tile_after_another(tiles, programs):
 
 
 def test_tiles_that_make_no_whole_number_of_waves_keep_the_sms_busy():
+    # In pairs of a long and a short one they would make 7.76 waves, and take 3% longer.
     tiles = Tiles(32, 8192, 128, 128)
     mean = sum(map(tiles.cost, range(tiles.total))) / 132
-    assert mean <= tile_order.longest_program(tiles, 132, causal=True) < 1.01 * mean
+    assert mean <= tile_order.longest_program(tiles, 132, causal=True) < 1.02 * mean

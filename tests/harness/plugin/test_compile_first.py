@@ -105,9 +105,9 @@ def test_nothing_compiles_beside_another_gpus_timed_test(run):
     assert_compiled_first(turns, [0])
 
 
-def test_a_run_says_what_keeps_it_to_one_process(run):
+def test_a_run_says_what_keeps_it_from_using_every_core(run):
     said, _ = run(conftest="def pytest_unconfigure(): pass\n")
-    assert "compiling in one process, since conftest acts when the session ends" in said
+    assert "not compiling on every core, since conftest acts when the session ends" in said
 
 
 ONLY_ONCE = "open('imported', 'x').close()"
