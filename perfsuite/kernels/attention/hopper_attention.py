@@ -15,6 +15,7 @@ from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia.hopper import tma, warpgroup_mma, warpgroup_mma_wait
 
+from perfsuite.gpu import triton_release
 from perfsuite.gpu.query import current_device
 from perfsuite.kernels.attention import named_barriers, rings, running_softmax, tile_order
 from perfsuite.kernels.attention.attention import heads_in_a_group
@@ -32,14 +33,21 @@ class Plan:
     stages: int = 2  # of keys, and of values: at least 2
     overlap: bool = True  # if not, only the other warpgroups hide a softmax, in fewer registers
     q_stages: int = 2
+    spared: int = 0  # registers that each warpgroup's threads leave to the loader
 
     @property
     def queries(self) -> int:
         return self.groups * int(GROUP_ROWS.value)
 
 
+# From 3.9 on, Triton keeps addresses in registers all through a kernel, which leaves fewer.
+_HOISTS = triton_release.installed() >= (3, 9)
 # By head size. A third warpgroup pays where the softmax takes longer than the products.
-PLANS = {64: (Plan(), Plan(groups=3)), 128: (Plan(),), 256: (Plan(keys=64, q_stages=1),)}
+PLANS = {
+    64: (Plan(), Plan(groups=3, overlap=not _HOISTS)),
+    128: (Plan(),),
+    256: (Plan(keys=64, q_stages=1, spared=8 if _HOISTS else 0),),
+}
 _STEP_TIMES = {2: 1.0, 3: 1.3}  # by the count of warpgroups, from benchmarks/tuning.py
 
 
@@ -326,7 +334,7 @@ def _specialised_forward(  # type: ignore[no-untyped-def]
             (_load, (shared, queries, keys, values, problem, CAUSAL, GROUP, PLAN)),
         ][3 - GROUPS :],
         rings.worker_warps(GROUPS),
-        rings.worker_registers(GROUPS),
+        rings.worker_registers(GROUPS, PLAN.spared),
     )
 
 

@@ -58,8 +58,10 @@ def worker_warps(groups):  # type: ignore[no-untyped-def]
 
 
 @gluon.constexpr_function
-def worker_registers(groups):  # type: ignore[no-untyped-def]
-    return list(_REGISTERS[groups][1:])
+def worker_registers(groups, spared=0):  # type: ignore[no-untyped-def]
+    """Each warpgroup that multiplies may spare some for the loader."""
+    *others, loader = _REGISTERS[groups][1:]
+    return [*(count - spared for count in others), loader + groups * spared]
 
 
 def blocks_of(x: Tensor, block: Sequence[int]) -> Any:
