@@ -2,6 +2,8 @@
 
 import re
 
+from perfsuite.gpu.compilation import OldCompilerError
+
 # The suite's kernels are tuned, and its bounds measured, from this release on.
 TUNED_FOR = (3, 6)
 
@@ -18,3 +20,9 @@ def too_old_for_tuned_kernels() -> str | None:
     if installed() >= TUNED_FOR:
         return None
     return "needs Triton {}.{} or later, and this is {}.{}".format(*TUNED_FOR, *installed())
+
+
+def require_for(kernel: str) -> None:
+    """Refuse to fall back, since a plain kernel must not be recorded under a tuned one's name."""
+    if reason := too_old_for_tuned_kernels():
+        raise OldCompilerError(f"{kernel} {reason}")

@@ -161,6 +161,11 @@ def flash_attention(
     return out
 
 
+def require_queries(q: Tensor) -> None:
+    if not q.numel():
+        raise ValueError(f"Cannot attend with no queries: {list(q.shape)}.")
+
+
 def heads_in_a_group(q: Tensor, k: Tensor, v: Tensor) -> int:
     batch, heads, length, size = q.shape
     if k.shape != v.shape or k.shape != (batch, k.shape[1], length, size) or heads % k.shape[1]:

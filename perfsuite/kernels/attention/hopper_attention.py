@@ -18,7 +18,7 @@ from triton.experimental.gluon.language.nvidia.hopper import tma, warpgroup_mma,
 from perfsuite.gpu import triton_release
 from perfsuite.gpu.query import current_device
 from perfsuite.kernels.attention import named_barriers, rings, running_softmax, tile_order
-from perfsuite.kernels.attention.attention import heads_in_a_group
+from perfsuite.kernels.attention.attention import heads_in_a_group, require_queries
 from perfsuite.kernels.attention.rings import GROUP_ROWS
 
 _STAGED_COLUMNS = 128  # a wider output leaves in halves, to save shared memory
@@ -355,6 +355,7 @@ def specialised_attention(
     if size not in PLANS or q.element_size() != 2:
         raise ValueError(f"This needs 16-bit heads of 64, 128 or 256, not {q.dtype} of {size}.")
     heads_in_a_group(q, k, v)
+    require_queries(q)
     plan = plan or quickest(PLANS[size], q, causal)
     out, values = q.new_empty(q.shape), rings.rows_of(v.contiguous(), plan.keys)
     launch(q, k, values, out, causal, plan, log_sums=log_sums)
@@ -403,8 +404,6 @@ def tile_count(q: Tensor) -> int:
 
 def _tiles(q: Tensor, plan: Plan) -> tile_order.Tiles:
     batch, heads, length, _ = q.shape
-    if not q.numel():
-        raise ValueError(f"Cannot attend with no queries: {list(q.shape)}.")
     # Lengths that make the same tiles and steps share one table.
     unit = math.gcd(plan.queries, plan.keys)
     whole = math.ceil(length / unit) * unit

@@ -6,7 +6,7 @@ import triton.language as tl
 from torch import Tensor
 
 from perfsuite.kernels.attention import hopper_attention, rings
-from perfsuite.kernels.attention.attention import heads_in_a_group
+from perfsuite.kernels.attention.attention import heads_in_a_group, require_queries
 from perfsuite.kernels.attention.attention_fp8 import Quantised
 from perfsuite.kernels.attention.hopper_attention import Plan
 
@@ -58,6 +58,7 @@ def specialised_fp8_attention(
     if others := {str(x.values.dtype) for x in (q, k, v)} - {str(torch.float8_e4m3fn)}:
         raise ValueError(f"The values must be E4M3, not {', '.join(sorted(others))}.")
     heads_in_a_group(q.values, k.values, v.values)
+    require_queries(q.values)
     plan = plan or hopper_attention.quickest(PLANS, q.values, causal)
     out = q.values.new_empty(q.values.shape, dtype=torch.bfloat16)
     values = rings.blocks_of(_transposed(v.values), [size, plan.keys])

@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from perfsuite.gpu import triton_release
-from perfsuite.gpu.compilation import OldCompilerError
 from perfsuite.gpu.query import current_device
 from perfsuite.kernels.attention import attention, attention_backward, attention_fp8
 from perfsuite.kernels.attention.attention_fp8 import Quantised
@@ -22,8 +21,7 @@ SMALL_TILES = attention.Blocking(64, 64, warps=4, stages=3)
 def forward(
     q: Tensor, k: Tensor, v: Tensor, causal: bool = False, *, log_sums: Tensor | None = None
 ) -> Tensor:
-    if not q.numel():
-        raise ValueError(f"Cannot attend with no queries: {list(q.shape)}.")
+    attention.require_queries(q)
     if not _is_hopper_half(q) or q.shape[3] not in hopper_attention.PLANS:
         return attention.flash_attention(q, k, v, causal, log_sums=log_sums)
     # Where the specialised kernel leaves half of the SMs idle, smaller tiles spread better.
@@ -59,9 +57,8 @@ def _is_hopper_half(q: Tensor) -> bool:
 
 def _is_hopper() -> bool:
     suited = current_device().has("wgmma")
-    # The plain kernels must not be recorded under the specialised ones' names.
-    if suited and (reason := triton_release.too_old_for_tuned_kernels()):
-        raise OldCompilerError(f"Hopper's attention {reason}")
+    if suited:
+        triton_release.require_for("Hopper's attention")
     return suited
 
 

@@ -19,7 +19,7 @@ from perfsuite.gpu.query import current_device
 from perfsuite.kernels.attention import rings
 from perfsuite.kernels.attention.rings import GROUP_ROWS
 from perfsuite.kernels.gemm.alignment import suits_tma
-from perfsuite.kernels.quantized.scaled_fp8 import BLOCK, RECIPES, Scaled
+from perfsuite.kernels.quantized.scaled_fp8 import BLOCK, RECIPES, Scaled, empty_product
 
 _BLOCK = gl.constexpr(BLOCK)
 _SCALES_IN_A_WORD = 4  # TMA starts only at 16-byte boundaries
@@ -178,9 +178,7 @@ def specialised_linear(
     token_scales, gap = x.scales.T.contiguous(), -m % _SCALES_IN_A_WORD
     if gap or not suits_tma(token_scales.view(-1)):  # padding copies them to an aligned address
         token_scales = torch.nn.functional.pad(token_scales, (0, gap))
-    out = a.new_empty(m, n, dtype=dtype)
-    if not all(map(suits_tma, (a, b, out))):
-        raise ValueError("The operands and the output need rows of whole 16-byte words.")
+    out = empty_product(a, b, dtype)
     tile = tiling or _tiling(m, n)
     rows, columns = _tile_shape(tile)
     tiles_m, tiles_n = triton.cdiv(m, rows), triton.cdiv(n, columns)

@@ -140,6 +140,14 @@ def _scaled_by_block(  # type: ignore[no-untyped-def]
     _store(c, total, row, column, m, n)
 
 
+def empty_product(a: Tensor, b: Tensor, dtype: torch.dtype) -> Tensor:
+    """Allocate a @ b.T, if TMA can address all three."""
+    out = a.new_empty(len(a), len(b), dtype=dtype)
+    if not all(map(suits_tma, (a, b, out))):
+        raise ValueError("The operands and the output need rows of whole 16-byte words.")
+    return out
+
+
 def linear(x: Scaled, weights: Scaled, dtype: torch.dtype = torch.bfloat16) -> Tensor:
     """Return x @ weights.T."""
     a, b = x.values.contiguous(), weights.values.contiguous()
@@ -149,9 +157,7 @@ def linear(x: Scaled, weights: Scaled, dtype: torch.dtype = torch.bfloat16) -> T
             f"Cannot multiply {list(a.shape)} scaled by {x.span} and {list(b.shape)} "
             f"scaled by {weights.span}."
         )
-    c = a.new_empty(m, n, dtype=dtype)
-    if not all(map(suits_tma, (a, b, c))):
-        raise ValueError("The operands and the output need rows of whole 16-byte words.")
+    c = empty_product(a, b, dtype)
     by_block = x.span == "strip"
     tile = _tiling(by_block)
     matrices = [a, b, c]

@@ -4,7 +4,6 @@ import torch
 from torch import Tensor
 
 from perfsuite.gpu import triton_release
-from perfsuite.gpu.compilation import OldCompilerError
 from perfsuite.gpu.query import current_device
 from perfsuite.kernels.quantized import scaled_fp8
 from perfsuite.kernels.quantized.scaled_fp8 import Scaled
@@ -17,6 +16,5 @@ def linear(x: Scaled, weights: Scaled, dtype: torch.dtype = torch.bfloat16) -> T
     """Return x @ weights.T."""
     if x.span != "strip" or dtype.itemsize != 2 or not current_device().has("wgmma"):
         return scaled_fp8.linear(x, weights, dtype)
-    if reason := triton_release.too_old_for_tuned_kernels():
-        raise OldCompilerError(f"Hopper's block-scaled product {reason}")
+    triton_release.require_for("Hopper's block-scaled product")
     return specialised_linear(x, weights, dtype)

@@ -43,9 +43,9 @@ class CompileFirst:
         if not workers.is_worker(self._config):
             return
         overlap = self._config.pluginmanager.get_plugin(Overlap.NAME)
-        tests = [at for at, item in enumerate(session.items) if compiles_alone(item)]
+        tests = [at for at, item in enumerate(session.items) if overlap and compiles_alone(item)]
         objection = overlap.objection(session) if overlap and tests else None
-        listing = _Listing(tests if overlap else [], time.monotonic() - self._began, objection)
+        listing = _Listing(tests, time.monotonic() - self._began, objection)
         write_text(workers.shared_folder(self._config) / _LISTING, json.dumps(listing))
 
     @pytest.hookimpl(optionalhook=True)

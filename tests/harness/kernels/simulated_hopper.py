@@ -180,8 +180,8 @@ def wait(barrier, parity):
     pause(lambda: barrier.phase % 2 != parity)
 
 
-def arrive(barrier, pred=True):
-    barrier.note(int(pred))
+def arrive(barrier):
+    barrier.note(1)
     pause()
 
 

@@ -5,6 +5,7 @@ import re
 import subprocess
 from contextlib import contextmanager
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 import torch
@@ -137,17 +138,25 @@ def test_the_simulation_sees_a_missing_wait(module, name, fault):
     assert any(map(goes_wrong, range(5)))
 
 
-def test_the_softmax_overlaps_the_product_with_the_values(tmp_path, monkeypatch):
-    """The assembler is free to move the second wait up to the first, and does unless held back."""
-    describe, cubin = binary.triton_code, tmp_path / "forward.cubin"
+def compiled_forward(form, folder, shape, **options):
+    """Return a file with one form of the kernel, such as its PTX. A fork compiles and writes it."""
+    describe, file = binary.triton_code, folder / f"forward.{form}"
 
-    def keeping_the_binary(compiled, capability):
-        cubin.write_bytes(compiled.asm["cubin"])
+    def keeping(compiled, capability):
+        code = compiled.asm[form]
+        file.write_bytes(code.encode() if isinstance(code, str) else code)
         return describe(compiled, capability)
 
-    monkeypatch.setattr(binary, "triton_code", keeping_the_binary)
-    q = torch.empty(4, 16, 4096, 128, dtype=torch.bfloat16, device="meta")
-    compile_launcher(hopper_attention.specialised_attention, (q, q, q), {}, TARGETS["sm_90"])
+    q = torch.empty(shape, dtype=torch.bfloat16, device="meta")
+    with mock.patch.object(binary, "triton_code", keeping):
+        attend = hopper_attention.specialised_attention
+        compile_launcher(attend, (q, q, q), options, TARGETS["sm_90"])
+    return file
+
+
+def test_the_softmax_overlaps_the_product_with_the_values(tmp_path):
+    """The assembler is free to move the second wait up to the first, and does unless held back."""
+    cubin = compiled_forward("cubin", tmp_path, (4, 16, 4096, 128))
     listing = subprocess.check_output([knobs.nvidia.nvdisasm.path, cubin], text=True)
     between = re.findall(r"DEPBAR.LE gsb0, 0x1(.*?)DEPBAR.LE gsb0, 0x0", listing, re.DOTALL)
     # Each warpgroup has a step within a tile and one between tiles. A thread has 64 weights.

@@ -8,10 +8,16 @@ import pytest
 import torch
 
 # First, since it skips this module too under a Triton with no Gluon.
-from test_hopper_kernels import ON_HOPPER, forward_mismatch, hopper, log_sums_ref, simulated_hopper
+from test_hopper_kernels import (
+    ON_HOPPER,
+    compiled_forward,
+    forward_mismatch,
+    hopper,
+    log_sums_ref,
+    simulated_hopper,
+)
 
 from perfsuite.codegen.launches import compile_launcher
-from perfsuite.gpu import binary
 from perfsuite.hardware.targets import TARGETS
 from perfsuite.kernels.attention import (
     attention,
@@ -52,9 +58,9 @@ def fp8_mismatch(length, causal, size=128, plan=None):
     return mismatch(out, attention.attention_ref(*map(attention_fp8.widen, heads), causal), 0.04)
 
 
-def drifting_mismatch(rise, dtype=torch.float16):
+def drifting_mismatch(rise):
     """Every score is `rise` higher a block later, in the kernel's order. A few rows' fall."""
-    q, k, v = torch.randn(3, 1, 2, 600, 128).to(dtype)
+    q, k, v = torch.randn(3, 1, 2, 600, 128).half()
     q[..., 0] = torch.where(torch.arange(600) % 37 == 0, -(128**0.5), 128**0.5)
     k[..., 0] = rise * (2 - torch.arange(600) // 128)
     log_sums = torch.empty(q.shape[:-1])
@@ -89,6 +95,12 @@ def test_warpgroups_with_no_queries(causal):
     with few_sms(0):
         assert forward_mismatch(1, causal, 64, group=2, plan=Plan(groups=3)) is None
         assert fp8_mismatch(1, causal, plan=hopper_attention_fp8.PLANS[-1]) is None
+
+
+@over_masks
+def test_three_warpgroups_with_whole_blocks_and_shared_heads(causal):
+    with few_sms(1):
+        assert forward_mismatch(256, causal, 64, 2, plan=Plan(groups=3)) is None
 
 
 @pytest.mark.parametrize("rise", [2, 5, 12, 90])
@@ -204,16 +216,8 @@ def test_both_products_of_fp8_attention_are_in_fp8():
     assert code.families["fp8"] == code.families["wgmma"]
 
 
-def test_triton_uses_none_of_our_named_barriers(tmp_path, monkeypatch):
-    describe, ptx = binary.triton_code, tmp_path / "forward.ptx"
-
-    def keeping_the_ptx(kernel, capability):
-        ptx.write_text(kernel.asm["ptx"])
-        return describe(kernel, capability)
-
-    monkeypatch.setattr(binary, "triton_code", keeping_the_ptx)
-    q = on_meta(4, 16, 999, 64)
-    compile_launcher(specialised_attention, (q, q, q), {"plan": Plan(groups=3)}, TARGETS["sm_90"])
+def test_triton_uses_none_of_our_named_barriers(tmp_path):
+    ptx = compiled_forward("ptx", tmp_path, (4, 16, 999, 64), plan=Plan(groups=3))
     # Ours are given in registers.
     numbers = re.findall(r"\bbar(?:rier)?\.(?:cta\.)?sync\S*\s+(\d+)", ptx.read_text())
     assert max(map(int, numbers)) == named_barriers.FIRST.value - 1
