@@ -22,13 +22,14 @@ def wall_time(call: Callable[[], object]) -> Sample:
     return time.perf_counter() - start, result
 
 
-def comparable_time(call: Callable[[], object], cache: CacheState) -> Sample:
+def comparable_time(
+    call: Callable[[], object], cache: CacheState, setup: Callable[[], object]
+) -> Sample:
     """Take the GPU's time where there is one, as a case would. The wall clock can read 40× that."""
-    if not torch.cuda.is_initialized():
-        return wall_time(call)
     taken: list[Sample] = []
 
     def run() -> None:
+        setup()
         if cache == "cold":
             instruments.CacheEvictor()()
             torch.cuda.reset_peak_memory_stats()  # the benchmark's figure must not count that
@@ -36,7 +37,11 @@ def comparable_time(call: Callable[[], object], cache: CacheState) -> Sample:
         taken.append(wall_time(call))
         instruments.mark()
 
-    with suppress(IncompleteTraceError):
-        if busy_us := retrying(lambda: profiler.trace(run, 1))[0].busy_us:
-            return busy_us / 1e6, taken[-1][1]
-    return taken[-1] if taken else wall_time(call)
+    if torch.cuda.is_initialized():
+        with suppress(IncompleteTraceError):
+            if busy_us := retrying(lambda: profiler.trace(run, 1))[0].busy_us:
+                return busy_us / 1e6, taken[-1][1]
+    if taken:
+        return taken[-1]
+    setup()
+    return wall_time(call)

@@ -98,12 +98,13 @@ def leave(name: CaseName, why: str) -> None:
 
 def _call(timing: Timing, *, for_its_time: bool = False) -> Times:
     __tracebackhide__ = True
-    if timing.setup:
-        timing.setup()
     call = functools.partial(timing.fn, *timing.args, **timing.kwargs)
-    seconds, result = (
-        rough.comparable_time(call, timing.cache) if for_its_time else rough.wall_time(call)
-    )
+    setup = timing.setup or (lambda: None)
+    if for_its_time:
+        seconds, result = rough.comparable_time(call, timing.cache, setup)
+    else:
+        setup()
+        seconds, result = rough.wall_time(call)
     return Times(_computed(seconds), [_computed(seconds)], result)
 
 

@@ -38,4 +38,6 @@ def test_it_is_the_gpus_time_where_there_is_one(monkeypatch, traces, seconds, ca
     monkeypatch.setattr(memory, "wait_for_gpu", Mock())
     monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
     monkeypatch.setattr(torch.cuda, "reset_peak_memory_stats", Mock())
-    assert rough.comparable_time(made.__next__, "cold") == (pytest.approx(seconds), calls)
+    setup = Mock()
+    assert rough.comparable_time(made.__next__, "cold", setup) == (pytest.approx(seconds), calls)
+    assert setup.call_count == calls
