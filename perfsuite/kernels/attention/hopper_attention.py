@@ -48,7 +48,7 @@ PLANS = {
     128: (Plan(),),
     256: (Plan(keys=64, q_stages=1, spared=8 if _HOISTS else 0),),
 }
-_STEP_TIMES = {2: 1.0, 3: 1.3}  # by the count of warpgroups, from benchmarks/tuning.py
+_STEP_TIMES = {2: 1.0, 3: 1.3}  # by the count of warpgroups, fitted to an H100
 
 
 class _Shared(NamedTuple):

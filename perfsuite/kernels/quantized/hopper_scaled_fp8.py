@@ -33,7 +33,7 @@ class Tiling(NamedTuple):
     band: int = 16  # rows of tiles that are walked together, to share their inputs in L2
 
 
-# Each with the µs of its step on an H100, from benchmarks/tuning.py.
+# Each with the µs of its step on an H100. benchmarks/tuning.py times them again.
 TILINGS = {
     Tiling(2, 2, 128, stages=4): 0.6,
     Tiling(2, 1, 128, stages=5): 0.45,
