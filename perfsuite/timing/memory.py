@@ -76,8 +76,12 @@ def room_bytes(device: torch.device) -> int:
     """Return how much could still be allocated on a device."""
     if device.type != "cuda":
         return _HOST_ROOM_BYTES
-    cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
-    return torch.cuda.mem_get_info(device)[0] + cached
+    # Not memory_reserved and memory_allocated, each of which flattens all of the statistics.
+    stats = torch.cuda.memory_stats_as_nested_dict(device)
+    reserved, used = (
+        stats[f"{kind}_bytes"]["all"]["current"] for kind in ("reserved", "allocated")
+    )
+    return int(torch.cuda.mem_get_info(device)[0] + reserved - used)
 
 
 def fits(size: int, device: torch.device, copies: int = 0, beside: int = 0) -> bool:

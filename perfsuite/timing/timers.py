@@ -71,7 +71,7 @@ class Timer(ABC):
         self._call_s = max(*pace, 1e-8)
         fitting = int(_ROUND_S / (self._call_s + self._rest_s))
         if method.timer == "device" and not self._sustained:
-            fitting = max(fitting // 2, min(fitting, _ENOUGH_ON_DEVICE))
+            fitting = max(fitting // 4, min(fitting, _ENOUGH_ON_DEVICE))
         is_long = self._call_s + self._rest_s > _LONG_SAMPLE_S and method.timer == "device"
         self._count = _LONG_SAMPLES if is_long else min(max(fitting, _MIN_SAMPLES), _MAX_SAMPLES)
         self._heat_s = _FIRST_HEAT_S

@@ -15,6 +15,11 @@ class EarlierPlaces:
     def __init__(self) -> None:
         self._places: deque[list[torch.Tensor]] = deque()
 
+    @property
+    def leave_room(self) -> bool:
+        """Tell whether any is held, in which case there was room for another beside it."""
+        return bool(self._places)
+
     def add(
         self, place: list[torch.Tensor], sizes: Mapping[torch.device, int], workspace_bytes: int
     ) -> None:

@@ -45,7 +45,7 @@ class Mover:
         sizes[device] += needed + sum(gaps.values())
         place = [*(allocation.live for allocation in movable), *outputs, *fillers]
         self._earlier_places.add(place, sizes, workspace_bytes)
-        if not memory.fits(needed, device):
+        if not (self._earlier_places.leave_room or memory.fits(needed, device)):
             self.short_of_memory = True
             return
         for index, allocation in enumerate(movable):

@@ -10,7 +10,8 @@ from perfsuite.timing.timers import TIMERS, Pace, Samples
     ("timer", "gpu_us", "count"),
     [
         ("device", 10, 15),
-        ("device", 290, 10),
+        ("device", 140, 10),
+        ("device", 290, 8),
         ("device", 500, 8),
         ("device", 990, 6),
         ("device", 5000, 3),
