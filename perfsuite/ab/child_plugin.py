@@ -10,6 +10,7 @@ import re
 import sys
 from collections.abc import Callable, Generator, Iterator
 from contextlib import suppress
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -116,12 +117,20 @@ def wait_for_turn(session: pytest.Session, notes: Path) -> set[str] | None:
     workers = getattr(session.config, "workerinput", {}).get("workercount", 1)
     overlap = session.config.pluginmanager.get_plugin("perfsuite-overlap")
     objection = overlap.objection(session) if overlap else "one side has an older perfsuite"
+    _load_ahead()
     with (notes / "collected").open("a", encoding="ascii") as collected:
         collected.write(json.dumps({"workers": workers, "objection": objection}) + "\n")
     with (notes / "turn").open("rb") as turn:
         fcntl.flock(turn, fcntl.LOCK_SH)
     tests = json.loads((notes / "tests.json").read_bytes())
     return None if tests is None else set(tests)
+
+
+def _load_ahead() -> None:
+    """Do now, while the other processes start too, what the first case would have to wait for."""
+    with suppress(ImportError, KeyError, AttributeError):  # a side may have neither, or any release
+        import_module("scipy.special")
+        sys.modules["triton.runtime.cache"].triton_key()  # a hash of the whole compiler
 
 
 def _plan() -> dict[str, Any]:
