@@ -21,14 +21,50 @@ _CPU_STEPS, _CPU_SAMPLES = 5_000, 5
 _MAX_TIME_LOST = 0.2  # a desktop's compositor takes less than this
 
 
-def read_state(
-    evict: instruments.CacheEvictor | None, *, on_host: bool, link: LinkControls | None = None
-) -> GpuState:
-    """Read the GPU, if there is an evictor on one, and the CPU, if the timer is the host's."""
-    of_link = link.times_us() if link else {}  # first, since its load changes from moment to moment
-    state = _card_state(evict) if evict else GpuState()
+class GpuControls:
+    """They take several milliseconds on the GPU, during which the host can do something else."""
+
+    def __init__(self, evict: instruments.CacheEvictor, link: LinkControls) -> None:
+        self._evict, self._link = evict, link
+        self._started: Callable[[], GpuState] | None = None
+
+    def start(self) -> None:
+        self._started = self._launch()
+
+    def finish(self) -> GpuState:
+        read, self._started = self._started or self._launch(), None
+        return read()
+
+    def _launch(self) -> Callable[[], GpuState]:
+        of_link = self._link.times_us()  # first, since its load changes from moment to moment
+        make_event: Callable[..., torch.cuda.Event] = torch.cuda.Event
+        before, computed, flushed, read = (make_event(enable_timing=True) for _ in range(4))
+        # The watch holds the stream while the rest is launched, so the events see no launch gaps.
+        readings = instruments.watch()
+        before.record()
+        instruments.multiply(_COMPUTE_STEPS)
+        computed.record()
+        self._evict()  # this pass pays for the lines that the call left dirty
+        flushed.record()
+        for _ in range(_MEMORY_PASSES):
+            self._evict()
+        read.record()
+
+        def state() -> GpuState:
+            found = state_from(current_uuid(), *readings.tolist())
+            read.synchronize()
+            spans = {"compute": (before, computed), "memory": (flushed, read)}
+            times_us = {name: round(a.elapsed_time(b) * 1000, 1) for name, (a, b) in spans.items()}
+            return replace(found, controls_us=times_us | of_link)
+
+        return state
+
+
+def read_state(gpu: GpuControls | None, *, on_host: bool) -> GpuState:
+    """Read the GPU, if the call uses one, and the CPU, if the timer is the host's."""
+    state = gpu.finish() if gpu else GpuState()
     of_cpu = {"CPU": cpu_control_us()} if on_host else {}
-    return replace(state, controls_us=state.controls_us | of_link | of_cpu)
+    return replace(state, controls_us=state.controls_us | of_cpu)
 
 
 def state_from(uuid: str, cycles: int, elapsed_ns: int, lost_ns: int) -> GpuState:
@@ -41,25 +77,6 @@ def state_from(uuid: str, cycles: int, elapsed_ns: int, lost_ns: int) -> GpuStat
     # After a jump the kernel may be on another SM, whose cycle counter differs.
     clock_mhz = None if lost_ns else round(cycles / elapsed_ns * 1000)
     return GpuState(clock_mhz, nvml.temperature_c(uuid), nvml.power_w(uuid), disturbance)
-
-
-def _card_state(evict: instruments.CacheEvictor) -> GpuState:
-    make_event: Callable[..., torch.cuda.Event] = torch.cuda.Event
-    before, computed, flushed, read = (make_event(enable_timing=True) for _ in range(4))
-    # The watch holds the stream while the rest is launched, so the events see no launch gaps.
-    readings = instruments.watch()
-    before.record()
-    instruments.multiply(_COMPUTE_STEPS)
-    computed.record()
-    evict()  # this pass pays for the lines that the call left dirty
-    flushed.record()
-    for _ in range(_MEMORY_PASSES):
-        evict()
-    read.record()
-    state = state_from(current_uuid(), *readings.tolist())
-    read.synchronize()
-    times_ms = {"compute": before.elapsed_time(computed), "memory": flushed.elapsed_time(read)}
-    return replace(state, controls_us={name: round(ms * 1000, 1) for name, ms in times_ms.items()})
 
 
 def cpu_control_us() -> float:

@@ -46,14 +46,26 @@ class _Padding:
 _PADDING = _Padding()
 
 
-def trace(run: Callable[[], object], calls: int, *, with_syncs: bool = False) -> list[CallActivity]:
+def trace(
+    run: Callable[[], object],
+    calls: int,
+    *,
+    with_syncs: bool = False,
+    when_stopped: Callable[[], object] = tuple,
+) -> list[CallActivity]:
     """Profile `run`, which makes `calls` calls, each between two `instruments.mark()`."""
-    return split_calls(events_of(run, with_syncs=with_syncs), instruments.MARK.name, calls)
+    events = events_of(run, with_syncs=with_syncs, when_stopped=when_stopped)
+    return split_calls(events, instruments.MARK.name, calls)
 
 
 def events_of(
-    run: Callable[[], object], *, with_syncs: bool = False, with_operators: bool = False
+    run: Callable[[], object],
+    *,
+    with_syncs: bool = False,
+    with_operators: bool = False,
+    when_stopped: Callable[[], object] = tuple,
 ) -> list[Event]:
+    """`when_stopped` may give the GPU something to do while the trace is read."""
     # Starting a second profiler would end the user's own.
     if torch_internals.profiler_is_running():
         raise IncompleteTraceError("another profiler is running")
@@ -68,6 +80,7 @@ def events_of(
         run()
         torch.cuda.synchronize()
         time.sleep(_EDGE_S)
+    when_stopped()
     events = _exported(profile)
     _PADDING.adapt(events)
     return events

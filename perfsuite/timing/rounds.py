@@ -18,11 +18,13 @@ from perfsuite.timing.call import Call
 from perfsuite.timing.check.checker import Checker
 from perfsuite.timing.host_link import LinkControls
 from perfsuite.timing.placement import local_memory, workspaces
-from perfsuite.timing.survey import Survey, host_time_us, retrying
+from perfsuite.timing.survey import Survey, retrying, time_host
 from perfsuite.timing.timers import TIMERS, Samples, Timer
 from perfsuite.units import microseconds
 
 _RETRIES_WHEN_DISTURBED = 5
+# A longer call may lower the clock for a while, so its controls do not start early.
+_LEAVES_THE_CLOCK_S = 0.001
 
 
 class Timing(NamedTuple):
@@ -91,32 +93,39 @@ def _rounds(
     """Yield each round, with what was wrong with its output."""
     call, survey = timing.call, timing.survey
     facts = survey.facts
-    link = LinkControls(survey.routes(method.timer), evict.scratch) if evict else None
+    gpu = None
+    if evict:
+        gpu = controls.GpuControls(evict, LinkControls(survey.routes(method.timer), evict.scratch))
+        if survey.pace.gpu_s < _LEAVES_THE_CLOCK_S and not method.sustained:
+            timer.while_reading = gpu.start
     retries = _RETRIES_WHEN_DISTURBED
     displacers = _displacers(facts) if method.move else []
     while True:
-        if method.move:
+        host_us = control_us = result = None
+        if gpu:
+            host_us, result = time_host(call, survey.pace)
+            host_us, control_us = _rounded(host_us), controls.cpu_control_us()
+        elif method.move:
             call.prepare()
+            result = call()
+        if method.move:
             call.state.mover.move(
-                call(),
+                result,
                 facts.peak_memory_bytes or 0,
                 [filler for displace in displacers for filler in displace()],
             )
+        del result
         # One untimed call, so that the allocator and a warm cache are ready at these addresses.
         call.prepare()
         call()
         with _collector_paused():
             samples = retrying(timer.take_round)
-        state = controls.read_state(evict, on_host=method.timer == "host", link=link)
+        state = controls.read_state(gpu, on_host=method.timer == "host")
         if state.disturbance and retries and not samples.fault:
             retries -= 1
         else:
             taken = _round(samples, state, facts.kernel_names)
-            if survey.pace.gpu_s:
-                host_us = _rounded(host_time_us(call, survey.pace))
-                control_us = state.controls_us.get("CPU") or controls.cpu_control_us()
-                taken = replace(taken, host_us=host_us, cpu_control_us=control_us)
-            yield taken, samples.fault
+            yield replace(taken, host_us=host_us, cpu_control_us=control_us), samples.fault
 
 
 def _displacers(facts: Facts) -> list[Callable[[], list[torch.Tensor]]]:

@@ -21,7 +21,10 @@ _TRACE_TRIES = 3
 _CALLS = 2
 _MIN_LINK_SHARE = 0.1  # a route with less is not worth the time that its control takes
 _KERNELS = "kernels"
-_HOST_CALLS, _LONG_ON_HOST_S = 4, 0.005
+_MIN_HOST_CALLS, _MAX_HOST_CALLS, _LONG_ON_HOST_S = 2, 4, 0.005
+_UNRESTED_S = (
+    0.008  # calls in a row for much longer meet the power cap, which slows the next sample
+)
 # Launching a graph takes a while before its first kernel starts, and events see that.
 _GRAPH_EXCESS, _GRAPH_LAUNCH_US = 1.2, 15
 _WAKING_US = 100  # the most that a wait outlasts the work
@@ -140,17 +143,23 @@ def _with_code(kernel: Kernel, launched: list[Launched]) -> Kernel:
     return replace(kernel, code=best.code, settings=best.settings) if best else kernel
 
 
-def host_time_us(call: Call, pace: Pace) -> float:
-    """Time how long the call keeps the host, with no profiler attached.
+def time_host(call: Call, pace: Pace) -> tuple[float, object]:
+    """Return the µs for which the call keeps the host with no profiler attached, and its result.
 
     A launch that follows a wait finds the CPU's caches cold, by more the longer the GPU took. So
     short calls follow one another, and the fastest counts.
     """
+    count = min(max(int(_UNRESTED_S / pace.gpu_s), _MIN_HOST_CALLS), _MAX_HOST_CALLS)
+    seconds = []
     torch.cuda.synchronize()
-    count = _HOST_CALLS if pace.host_s < _LONG_ON_HOST_S else 1
-    seconds = min(_host_seconds(call) for _ in range(count))
+    for _ in range(count if pace.host_s < _LONG_ON_HOST_S else 1):
+        result = None
+        call.prepare()
+        start = time.perf_counter()
+        result = call()
+        seconds.append(time.perf_counter() - start)
     torch.cuda.synchronize()
-    return seconds * 1e6
+    return min(seconds) * 1e6, result
 
 
 def _host_seconds(call: Call, wait: Callable[[], None] = lambda: None) -> float:

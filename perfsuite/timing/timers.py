@@ -77,6 +77,7 @@ class Timer(ABC):
         self._heat_s = _FIRST_HEAT_S
         self._checker = checker
         self.cycle = 1  # how many consecutive calls each sample is the mean of
+        self.while_reading: Callable[[], object] = tuple  # for a timer that has a trace to read
 
     def may_hide_uneven_calls(self, samples_us: Sequence[float]) -> bool:
         return cycles.look_uneven(samples_us)
@@ -137,7 +138,9 @@ class DeviceTimer(Timer):
 
     def time_calls(self, count: int) -> Samples:
         last: list[object] = []
-        activities = profiler.trace(lambda: last.append(self._run(count)), count)
+        activities = profiler.trace(
+            lambda: last.append(self._run(count)), count, when_stopped=self.while_reading
+        )
         times, spans = [one.busy_us for one in activities], [one.span_us for one in activities]
         kernels = [one.kernels_us for one in activities]
         return Samples(times, spans, self._fault_in(last.pop()), kernels)

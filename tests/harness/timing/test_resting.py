@@ -1,4 +1,4 @@
-"""When the host timer lets the GPU rest."""
+"""When the GPU rests."""
 
 from types import SimpleNamespace
 
@@ -6,6 +6,7 @@ import pytest
 
 from perfsuite.model.records import Method
 from perfsuite.timing.call import Call
+from perfsuite.timing.survey import time_host
 from perfsuite.timing.timers import HostTimer, Pace
 
 
@@ -38,3 +39,13 @@ def test_a_heavy_call_rests_before_each_sample(round_of):
 
 def test_cpu_code_never_rests(round_of):
     assert set(round_of(0)) == {"call"}
+
+
+@pytest.mark.parametrize(
+    ("host_s", "gpu_s", "count"),
+    [(1e-4, 1e-5, 4), (1e-4, 0.002, 4), (1e-4, 0.0025, 3), (1e-4, 0.01, 2), (0.02, 0.02, 1)],
+)
+def test_timing_the_host_keeps_a_heavy_call_from_a_long_burst(monkeypatch, host_s, gpu_s, count):
+    monkeypatch.setattr("torch.cuda.synchronize", lambda: None)
+    _, last = time_host(Call(iter(range(1, 99)).__next__, (), {}, None), Pace(host_s, gpu_s))
+    assert last == count
