@@ -8,7 +8,7 @@ work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 cp -r examples/project "$work"
 cd "$work/project"
-rm runs/*.json
+rm -r baselines runs/*.json
 export PYTHONPATH="$PWD/src:$root${PYTHONPATH:+:$PYTHONPATH}"
 
 run() {
@@ -25,4 +25,5 @@ run --perf-json=runs/after.json || true
 # The exit status would be the same for a test that only crashed.
 grep -Eq '"verdict": ?"slower"' runs/after.json
 rm -f baselines/.perfsuite.lock
+rm -r "$root/examples/project/baselines"
 cp -r baselines runs "$root/examples/project"
