@@ -1,11 +1,14 @@
 """What the replay needs of real runs of unchanged code: a file for each run, a line for each case.
 
 python -m benchmarks.recorded_rounds RUN...
+python -m benchmarks.recorded_rounds --forget CASE...
 
-adds run files from --perf-json. No file that is there is changed.
+The first adds run files from --perf-json, and changes no file that is there. The second drops
+cases whose kernel has changed from every whole-suite run.
 """
 
 import sys
+from collections.abc import Collection
 from itertools import cycle
 from pathlib import Path
 from typing import NamedTuple
@@ -108,6 +111,19 @@ def add(run_file: Path) -> None:
         keep(record, started)
 
 
+def forget(cases: Collection[str]) -> None:
+    decoder = msgspec.json.Decoder(Line)
+    files = {path: path.read_bytes().splitlines(True) for path in SUITE_FOLDER.glob("*/*/*.jsonl")}
+    known = {decoder.decode(line).case for lines in files.values() for line in lines}
+    if unknown := set(cases) - known:
+        sys.exit(f"No recorded run has {min(unknown)}.")
+    for path, lines in files.items():
+        path.write_bytes(b"".join(one for one in lines if decoder.decode(one).case not in cases))
+
+
 if __name__ == "__main__":
-    for name in sys.argv[1:] or sys.exit(__doc__):
-        add(Path(name))
+    if sys.argv[1:2] == ["--forget"]:
+        forget(sys.argv[2:])
+    else:
+        for name in sys.argv[1:] or sys.exit(__doc__):
+            add(Path(name))

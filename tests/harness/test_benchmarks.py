@@ -8,10 +8,14 @@ from pathlib import Path
 
 import pytest
 from made_up import record
+from msgspec.structs import replace
 
 from benchmarks import least_shares, recorded_rounds
 from benchmarks.ratios import ratios
 from perfsuite.gpu import triton_release
+from perfsuite.hardware.devices import model_key
+from perfsuite.hardware.roofline import Bound
+from perfsuite.model.records import Round
 
 ROOT = Path(__file__).parents[2]
 
@@ -48,10 +52,34 @@ def test_a_ratio_is_the_peers_time_over_ours(test, family, kernels):
     assert math.isclose(found[family, "tuned", "cublas"]["up"], 0.9)
 
 
-def test_each_shipped_share_is_that_of_the_slowest_gpu_on_record():
-    shipped = json.loads(least_shares.SHARES.read_text("utf-8"))["NVIDIA H100 80GB HBM3"]
-    runs = recorded_rounds.runs_in(recorded_rounds.SUITE_FOLDER / "h100-80gb-hbm3")
-    assert least_shares.least_shares(runs).items() <= shipped.items()
+@pytest.mark.parametrize("model", ["NVIDIA H100 80GB HBM3", "NVIDIA H200"])
+def test_each_shipped_share_is_that_of_the_slowest_gpu_on_record(model):
+    shipped = json.loads(least_shares.SHARES.read_text("utf-8"))[model]
+    runs = recorded_rounds.runs_in(recorded_rounds.SUITE_FOLDER / model_key(model))
+    assert len({run.gpu for run in runs}) >= 3
+    assert least_shares.least_shares(runs) == shipped
     for run in runs:
         for case, timed in run.cases.items():
             assert (timed.roofline_share or 1) > shipped.get(case, 0), (run.started, case)
+
+
+@pytest.mark.parametrize(("slow_rounds", "share"), [(1, 0.9), (2, 0.72)])
+def test_a_share_allows_for_a_rare_time_but_not_for_one_stray_round(slow_rounds, share):
+    rounds = (Round(100),) * 38 + (Round(125),) * slow_rounds
+    timed = replace(record(100), rounds=rounds, roofline=Bound(100, "hbm"))
+    run = recorded_rounds.RecordedRun("gpu", "", {"case": timed})
+    assert least_shares.least_shares([run]) == {"case": share}
+
+
+def test_a_changed_kernel_is_forgotten_and_the_rest_is_kept(tmp_path, monkeypatch):
+    monkeypatch.setattr(recorded_rounds, "SUITE_FOLDER", tmp_path)
+    recorded_rounds.add(ROOT / "tests/data/link_runs/busy.json")
+    (path,) = tmp_path.rglob("*.jsonl")
+    kept = recorded_rounds.load(path)
+    changed = next(iter(kept))
+    with pytest.raises(SystemExit, match="No recorded run has misspelt"):
+        recorded_rounds.forget([changed, "misspelt"])
+    assert recorded_rounds.load(path) == kept
+    recorded_rounds.forget([changed])
+    del kept[changed]
+    assert recorded_rounds.load(path) == kept

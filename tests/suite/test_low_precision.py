@@ -73,7 +73,7 @@ def scaled(recipe, x, weights):
 @pytest.mark.parametrize("n", [4096])
 def test_scaled_fp8(perf, card, n, recipe):
     """Finer scales cost speed, and keep an outlier from flushing its neighbours to zero."""
-    h100, h200 = (1.1, 1.12) if recipe == "block" else (1.6, 1.65)
+    h100, h200 = (1.45, 1.45) if recipe == "block" else (1.6, 1.65)
     most_error = {"tensor": 0.14, "channel": 0.079, "block": 0.042}[recipe]
     x, weights = random(n, n), random(n, n)
     bf16 = measure_product(perf, card, "bf16", gemm.matmul, x, weights.T)
