@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 import scipy.special  # noqa: F401
-import torch  # noqa: F401
+import torch._inductor.runtime.triton_heuristics  # noqa: F401
 from hypothesis import settings
 
 # pytester forgets what an inner run imports, and extension modules cannot be imported twice.
