@@ -367,3 +367,13 @@ def test_plain_code(codegen, head_size, causal):
     ):
         code = codegen.compile(fn, *args, causal, target="sm_90", name=name)
         assert (code.uses("tma"), code.uses("wgmma"), code.spill_bytes) == (True, True, 0)
+
+
+@over_masks
+@pytest.mark.parametrize("tma", [True, False], ids=["tma", "pointer"])
+def test_plain_fp16_code(codegen, tma, causal):
+    """The twins that are timed in fp16 keep to their registers, as those in bf16 do."""
+    x = torch.empty(4, HEADS, 4096, 128, dtype=torch.float16, device="meta")
+    plain = functools.partial(attention.flash_attention, tma=tma)
+    code = codegen.compile(plain, x, x, x, causal, target="sm_90")
+    assert (code.uses("tma"), code.uses("wgmma"), code.spill_bytes) == (tma, True, 0)

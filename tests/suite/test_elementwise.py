@@ -100,17 +100,33 @@ def test_embedding(perf, card, tokens, width, dtype):
     against_torch(perf, card, ours, reference, ids, table, work=work)
 
 
-@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32], ids=["bf16", "fp32"])
-@pytest.mark.parametrize("kernel", ["relu_scale_bias", "softmax", "rms_norm", "embedding"])
-def test_code(codegen, target, kernel, dtype):
-    """Only 16-byte accesses keep enough bytes in flight to reach the memory's bandwidth."""
-    x = torch.empty(16384, 8192, dtype=dtype, device="meta")
+def compile_rows(codegen, kernel, width, dtype, target):
+    x = torch.empty(16384, width, dtype=dtype, device="meta")
     args = {
         "relu_scale_bias": (x, 1.5, 0.25),
         "softmax": (x,),
         "rms_norm": (x, x[0]),
         "embedding": (torch.empty(8192, dtype=torch.int64, device="meta"), x),
     }
-    code = codegen.compile(getattr(elementwise, kernel), *args[kernel], target=target.name)
+    return codegen.compile(getattr(elementwise, kernel), *args[kernel], target=target)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32], ids=["bf16", "fp32"])
+@pytest.mark.parametrize("kernel", ["relu_scale_bias", "softmax", "rms_norm", "embedding"])
+def test_code(codegen, target, kernel, dtype):
+    """Only 16-byte accesses keep enough bytes in flight to reach the memory's bandwidth."""
+    code = compile_rows(codegen, kernel, 8192, dtype, target.name)
+    assert min(code.load_width, code.store_width) >= 16
+    assert code.spill_bytes == 0
+
+
+@pytest.mark.parametrize(
+    "dtype", [torch.bfloat16, torch.float16, torch.float32], ids=["bf16", "fp16", "fp32"]
+)
+@pytest.mark.parametrize("width", [1024, 4096, 8192])
+@pytest.mark.parametrize("kernel", ["softmax", "rms_norm", "embedding"])
+def test_widths_code(codegen, kernel, width, dtype):
+    """A narrow row has few values for each thread, which must still be 16 bytes."""
+    code = compile_rows(codegen, kernel, width, dtype, "sm_90")
     assert min(code.load_width, code.store_width) >= 16
     assert code.spill_bytes == 0

@@ -227,6 +227,16 @@ def test_linear_code(codegen, target, dtype, rows):
     assert code.spill_bytes == 0
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float8_e4m3fn], ids=["bf16", "e4m3"])
+@pytest.mark.parametrize("shape", shapes.PRODUCTS)
+def test_shapes_code(codegen, shape, dtype):
+    """Whichever tile a shape gets on Hopper, it is loaded by TMA and fits the registers."""
+    m, n, k = shapes.PRODUCTS[shape]
+    a, b = (torch.empty(rows, k, dtype=dtype, device="meta") for rows in (m, n))
+    code = codegen.compile(gemm.matmul, a, b.T, target="sm_90")
+    assert (code.uses("tma"), code.uses("wgmma"), code.spill_bytes) == (True, True, 0)
+
+
 @pytest.mark.parametrize("dtype", [BF16])
 def test_ragged_code(codegen, target, dtype):
     """Misaligned rows are copied for TMA, or else loaded a value at a time, without spills."""
