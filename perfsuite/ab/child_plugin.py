@@ -4,7 +4,6 @@ This file is copied out and loaded beside any release of perfsuite, so it import
 """
 
 import fcntl
-import gc
 import json
 import os
 import re
@@ -111,10 +110,6 @@ class ChildPlugin:
             left_out=self._left_out,
         )
         self._left_out = []
-
-    @pytest.hookimpl(trylast=True)
-    def pytest_unconfigure(self) -> None:
-        gc.freeze()  # the next process waits for this one, whose last collections would walk torch
 
 
 def wait_for_turn(session: pytest.Session, notes: Path) -> set[str] | None:

@@ -1,10 +1,6 @@
 """Collects CUPTI's activity records through torch's profiler."""
 
-import atexit
-import functools
 import json
-import os
-import shutil
 import tempfile
 import time
 from collections.abc import Callable
@@ -81,28 +77,15 @@ def events_of(
         torch.cuda.synchronize()
         time.sleep(_EDGE_S)
     when_stopped()
-    events = _exported(profile)
+    # Only the exported trace holds each kernel's registers, shared memory, grid and block.
+    with tempfile.TemporaryDirectory(prefix="perfsuite-") as folder:
+        path = Path(folder, "trace.json")
+        try:
+            profile.export_chrome_trace(str(path))
+            events: list[Event] = json.loads(path.read_text("utf-8", "replace"), strict=False)[
+                "traceEvents"
+            ]
+        except (OSError, RuntimeError, ValueError) as error:
+            raise IncompleteTraceError("the profiler's trace could not be read") from error
     _PADDING.adapt(events)
     return events
-
-
-def _exported(profile: torch.autograd.profiler.profile) -> list[Event]:
-    """Only the exported trace holds each kernel's registers, shared memory, grid and block."""
-    path = Path(_folder(), f"{os.getpid()}.json")
-    try:
-        path.parent.mkdir(mode=0o700, exist_ok=True)  # a fork removes it as it exits
-        profile.export_chrome_trace(str(path))
-        text = path.read_text("utf-8", "replace")
-        path.unlink()  # or an export that failed in silence would leave the last trace to be read
-        events: list[Event] = json.loads(text, strict=False)["traceEvents"]
-    except (OSError, RuntimeError, ValueError) as error:
-        raise IncompleteTraceError("the profiler's trace could not be read") from error
-    return events
-
-
-@functools.cache
-def _folder() -> str:
-    """One for all traces, since making and removing one can take milliseconds in a container."""
-    folder = tempfile.mkdtemp(prefix="perfsuite-")
-    atexit.register(shutil.rmtree, folder, ignore_errors=True)
-    return folder
