@@ -2,6 +2,7 @@
 
     python -m benchmarks.time_to_verdict [first-run] [first-run-one-worker] [ab-same] [ab-slower]
 
+Options such as --perf-strict and --perf-json=FILE go to the first run.
 With no GPU the first run only compiles, and `ab` times Python loops on the host.
 """
 
@@ -69,8 +70,11 @@ def timed(folder, scratch, *arguments):
 
 
 def first_run(scratch, *options):
-    run_file = scratch / "run.json"
-    seconds, done = timed(ROOT, scratch, "run", f"--perf-json={run_file}", *options)
+    options = (f"--perf-json={scratch / 'run.json'}", *options)
+    *_, run_file = (
+        ROOT / one.partition("=")[2] for one in options if one.startswith("--perf-json=")
+    )
+    seconds, done = timed(ROOT, scratch, "run", *options)
     records = [case.record for case in read_run(run_file).cases]
     found = f"exit {done.returncode}, {len(records)} cases"
     short = [one.seconds for one in records if isinstance(one, Record) and (one.time_us or 0) < 1e3]
@@ -97,12 +101,17 @@ def ab(scratch, factor):
     return seconds, found + (", one at a time" if "one process at a time" in done.stderr else "")
 
 
-def main(parts):
+def main(arguments):
+    options = [one for one in arguments if one.startswith("--")]
+    parts = [one for one in arguments if one not in options]
     # The host timer allows more than 3%.
     slowdown = 0.03 if visible_gpus() else 1.0
     jobs = {
-        "first-run": ("First `perfsuite run`", first_run),
-        "first-run-one-worker": ("The same with `-n1`", lambda path: first_run(path, "-n1")),
+        "first-run": ("First `perfsuite run`", lambda path: first_run(path, *options)),
+        "first-run-one-worker": (
+            "The same with `-n1`",
+            lambda path: first_run(path, "-n1", *options),
+        ),
         "ab-same": ("`perfsuite ab`, 15 small cases, unchanged", lambda path: ab(path, 1)),
         "ab-slower": (
             f"`perfsuite ab`, {slowdown:.0%} slower",
