@@ -8,7 +8,7 @@ and a slowdown is planted by scaling them. A run fails as under --perf-strict.
 
 The judge's constants were chosen on the H100 runs that started before HELD_OUT_FROM, which
 --tuning replays. Otherwise every check is a later run, or one on an H200. The constants for a
-new GPU were adjusted once on those too, as docs/results.md says.
+new GPU were adjusted on those too, as docs/results.md says.
 """
 
 import functools
@@ -80,7 +80,8 @@ def scenarios(*, tuning: bool = False) -> dict[str, Scenario]:
     ]
     part = runs_in(FOLDER / (H100 if tuning else H200))
     model = "H100" if tuning else "H200"
-    return {
+    h200 = _permuted(runs_in(SUITE_FOLDER / H200), same=False)
+    found = {
         "same": Scenario("The same H100", updated, (0.03, 0.05)),
         "accepted": Scenario(
             "The same H100, any run as the baseline", _permuted(checks, same=True), (0.03, 0.05)
@@ -96,6 +97,8 @@ def scenarios(*, tuning: bool = False) -> dict[str, Scenario]:
             (0.05, 0.06, 0.1),
         ),
     }
+    new_h200 = Scenario("A new H200, one recorded", h200, (0.05, 0.06, 0.1))
+    return found if tuning else found | {"h200": new_h200}
 
 
 def _is_update(run: RecordedRun) -> bool:

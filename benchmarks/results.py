@@ -67,10 +67,11 @@ tolerance of 2%, in {replay.PLANTED} draws of a case, and is caught if the case 
     yield from table(("Check and baseline", "Case", "Failed replays"), alarms)
     yield """\
 The priors for processes were chosen on earlier runs than any of these checks
-(`python -m benchmarks.replay --tuning`), so the rows for the same GPU and for the H200 are held
-out. The rows for a new H100 are not: the terms for memory and power, and the weight of the GPU's
-prior, were adjusted after a first replay of them had failed 15% and 25% of unchanged runs.
-So was the least gain for `machine_may_hide`, which had failed the row with any run as the baseline.
+(`python -m benchmarks.replay --tuning`), so the rows for the same GPU are held out. Those for a new
+GPU are not. The terms for memory and power, and the weight of the GPU's prior, were fitted to these
+H100s, and so was the least gain for `machine_may_hide`. The power term of other models, and the
+term for placement, were fitted to these four H200s, whose matrix products differ by up to 9%.
+Nearly all of the H200's failures are one host-timed case, which is `inconclusive` on busy hosts.
 Drawing rounds cannot show a time that a run never saw, and most quiet cases have five rounds."""
 
 
@@ -84,6 +85,8 @@ them under the tolerance."""
     for name, slowdown in (("one", 0.06), ("three", 0.05)):
         by_group = columns[name] = {}
         for record, caught in planted(name, slowdown):
+            if not record.roofline:
+                continue
             near = "over" if record.roofline_share > 0.7 else "under"
             group = f"`{record.roofline.term}`, {near} 70% of the roofline"
             by_group.setdefault(group, {}).setdefault(record.id, []).append(caught)

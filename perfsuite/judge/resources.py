@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from statistics import fmean
 
 from perfsuite.judge.thresholds import CLOCK_RANGE
+from perfsuite.model import statistics
 from perfsuite.model.arithmetic import Expectation, Part
 from perfsuite.model.records import GPU_CONTROLS, Record
 
@@ -17,6 +18,12 @@ MEMORY_GAIN = 9
 # Arithmetic that lasts this long meets the power limit, and each chip holds another clock there.
 POWER_LIMIT_US = 5000
 MAX_GPU_DEVIATION = 0.015
+# H200s differ by more than that, from this share of the roofline on, and in far shorter calls. No
+# control sees it. So may any model's GPUs, until enough of them have been seen to agree.
+DENSE_DEVIATION, DENSE_SHARE = 0.028, 0.7
+MODELS_THAT_AGREE = {"h100-80gb-hbm3"}
+# A call may take one of several times, by where its tensors lie, and each GPU favours its own.
+MAX_PLACEMENT_DEVIATION = 0.02
 
 
 def control_ratios(old: Sequence[Record], new: Sequence[Record]) -> dict[str, float]:
@@ -60,7 +67,7 @@ def expectation(record: Record, ratios: dict[str, float]) -> Expectation:
 
 
 def variance_across_gpus(old: Sequence[Record], new: Sequence[Record]) -> float:
-    """Return what GPUs of one model differ by, beyond the prior, in calls that strain them."""
+    """Return what GPUs of one model differ by, beyond the prior, in this kind of call."""
     record = new[-1]
 
     def share_in(term: str) -> float:
@@ -72,8 +79,17 @@ def variance_across_gpus(old: Sequence[Record], new: Sequence[Record]) -> float:
     each = ([one for one in old if one.card == gpu] for gpu in {one.card for one in old})
     nearest = min(abs(math.log(control_ratios(gpu, new).get("memory", 1))) for gpu in each)
     memory = MEMORY_GAIN * nearest * share_in("hbm")
-    power = MAX_GPU_DEVIATION * min((record.time_us or 0) / POWER_LIMIT_US, 1) * share_in("compute")
-    return min(math.hypot(memory, power), MAX_GPU_DEVIATION) ** 2
+    power = _power_deviation(record, share_in("compute"))
+    strain = min(math.hypot(memory, power), max(MAX_GPU_DEVIATION, power))
+    spread = max(fmean(statistics.stdev(one.times_us) for one in side) for side in (old, new))
+    return strain**2 + min(spread / 2, MAX_PLACEMENT_DEVIATION) ** 2
+
+
+def _power_deviation(record: Record, share: float) -> float:
+    length = min((record.time_us or 0) / POWER_LIMIT_US, 1)
+    if record.device.partition("+")[0] in MODELS_THAT_AGREE:
+        return MAX_GPU_DEVIATION * length * share
+    return DENSE_DEVIATION * math.pow(length, 0.25) * min(share / DENSE_SHARE, 1) ** 2
 
 
 def _followed(part: Part) -> list[float]:

@@ -30,7 +30,7 @@ class Difference(Plain, frozen=True):
     new: SideNoise
     gpu_variance: float = 0.0  # of one GPU
     gpu_weight: float = 0.0  # 1 ÷ old GPUs + 1 ÷ new GPUs, or 0 on the same GPUs
-    resource_variance: float = 0.0  # what the call's use of memory and power adds on another GPU
+    resource_variance: float = 0.0  # what memory, power and placement add on another GPU
 
     @property
     def estimate(self) -> float:

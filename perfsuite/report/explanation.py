@@ -100,7 +100,7 @@ def _of_gpus(figures: Arithmetic) -> str:
         return "0, as the sides ran on the same one"
     return (
         f"{_squared(change.gpu_variance)} × {change.gpu_weight:.3g} + "
-        f"{_squared(change.resource_variance)} for memory and power = "
+        f"{_squared(change.resource_variance)} for memory, power and placement = "
         f"{_squared(change.gpu_variance * change.gpu_weight + change.resource_variance)}"
     )
 

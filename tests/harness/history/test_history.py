@@ -212,7 +212,10 @@ def test_a_new_gpu_has_no_flat_allowance():
 
 def test_the_largest_of_several_changes_of_gpu_must_be_larger():
     def replaced(factor):
-        return history(30, lambda n: timed(n, 100 * factor ** (n // 20), card=str(n // 10)))
+        def tonight(n):
+            return timed(n, 100 * factor ** (n // 20), card=str(n // 10), device="h100-80gb-hbm3")
+
+        return history(30, tonight)
 
     assert (changes(replaced(1.06)), replaced(1.06).trends[0].explained) == ([], True)
     assert changes(replaced(1.1)) == [("card", "slower", 20, "open")]

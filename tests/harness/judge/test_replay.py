@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from benchmarks import recorded_rounds, replay
+from perfsuite.judge.timing import judge
 from perfsuite.store.runs import read_run
 
 
@@ -56,3 +57,16 @@ def test_a_run_is_added_as_a_file_of_its_own_and_only_once(tmp_path, monkeypatch
         assert kept[record.id].controls_us == pytest.approx(record.controls_us)
     with pytest.raises(SystemExit, match="added before"):
         recorded_rounds.add(Path(source))
+
+
+def test_no_case_is_slower_on_another_h200(scenarios):
+    """Their dense products differ by up to 9%, and a product of few rows favours another time."""
+    assert len(scenarios["h200"].pairs) >= 12
+    for (old,), new in scenarios["h200"].pairs:
+        for case in old.cases.keys() & new.cases.keys():
+            judged = judge([old.cases[case]], [new.cases[case]])
+            assert judged.verdict != "slower", (old.gpu, new.gpu, case)
+
+
+def test_a_large_slowdown_is_still_caught_on_another_h200(scenarios):
+    assert replay.caught(replay.planted(scenarios["h200"].pairs, 0.12, 500)) >= 0.95
