@@ -39,6 +39,7 @@ def run(arguments: tuple[str, ...]) -> None:
       --perf-tolerance=2%    the slowdown to allow
       --perf-strict          also fail on new and inconclusive cases, or with no GPU
       --perf-target=TARGETS  only compile, in a process for each target, such as sm_80,sm_90
+      --perf-explain         print the arithmetic of each changed case
       --perf-json=FILE       write the run, for `perfsuite report`
       --perf-html=FILE       write a report to open in a browser
     """

@@ -16,6 +16,8 @@ from perfsuite.store.runs import write_run
 
 ROOT = Path(__file__).parents[3]
 REGRESSED = ROOT / "tests/data/format1/runs/regressed.json"
+RUNS = ROOT / "examples/project/runs"
+EXAMPLE = ("compare", RUNS / "before.json", RUNS / "after.json", "--perf-explain")
 
 
 def figures(text, label):
@@ -57,10 +59,16 @@ def test_a_reader_can_redo_the_arithmetic(tmp_path, card):
 
 
 def test_a_document_stays_whole():
-    arguments = ("compare", ROOT / "examples/project/baselines", REGRESSED, "--perf-explain")
-    done = perfsuite(*arguments, "--format=json")
+    done = perfsuite(*EXAMPLE, "--format=json")
     assert json.loads(done.stdout)["exit_status"] == 1
-    assert "100 × ln(358.91 ÷ 341.946) = +4.84" in done.stderr
+    assert "100 × ln(" in done.stderr
+
+
+def test_the_manuals_worked_example_is_what_its_command_prints():
+    (shown,) = re.findall(
+        r"```text\n(.*?)```", (ROOT / "docs/verdicts.md").read_text("utf-8"), re.S
+    )
+    assert shown in perfsuite(*EXAMPLE).output
 
 
 def test_a_run_of_format_1_says_that_it_has_no_arithmetic():
