@@ -22,9 +22,8 @@ _CALLS = 2
 _MIN_LINK_SHARE = 0.1  # a route with less is not worth the time that its control takes
 _KERNELS = "kernels"
 _MIN_HOST_CALLS, _MAX_HOST_CALLS, _LONG_ON_HOST_S = 2, 4, 0.005
-_UNRESTED_S = (
-    0.008  # calls in a row for much longer meet the power cap, which slows the next sample
-)
+# Calls in a row for much longer meet the power cap, which slows the next sample.
+_UNRESTED_S = 0.008
 # Launching a graph takes a while before its first kernel starts, and events see that.
 _GRAPH_EXCESS, _GRAPH_LAUNCH_US = 1.2, 15
 _WAKING_US = 100  # the most that a wait outlasts the work
