@@ -61,7 +61,7 @@ def test_a_reader_can_redo_the_arithmetic(tmp_path, card):
 def test_a_document_stays_whole():
     done = perfsuite(*EXAMPLE, "--format=json")
     assert json.loads(done.stdout)["exit_status"] == 1
-    assert "100 × ln(" in done.stderr
+    assert "100 × ln(361.106 ÷ 344.142) = +4.81" in done.stderr
 
 
 def test_the_manuals_worked_example_is_what_its_command_prints():
