@@ -16,6 +16,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
+from perfsuite.hardware.devices import first_model
 from perfsuite.hardware.roofline import Bound
 from perfsuite.model.records import GpuState, Method, Record, Round, TimerName
 from perfsuite.store.runs import read_run
@@ -48,7 +49,7 @@ class RecordedRun(NamedTuple):
 
 
 def path_of(record: Record, started: str) -> Path:
-    return SUITE_FOLDER / record.device.partition("+")[0] / record.card / f"{started}.jsonl"
+    return SUITE_FOLDER / first_model(record.device) / record.card / f"{started}.jsonl"
 
 
 def keep(record: Record, started: str) -> None:

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 from msgspec.structs import replace
 
 from perfsuite.compare.sides import Key
-from perfsuite.hardware.devices import Device, model_key
+from perfsuite.hardware.devices import Device, first_model, model_key
 from perfsuite.model.reasons import ALL_ELSE_EQUAL, Cause
 from perfsuite.model.records import CodeRecord, Record
 from perfsuite.model.verdicts import Case
@@ -21,7 +21,7 @@ def with_causes_from_code(cases: Mapping[Key, Case], devices: Iterable[Device]) 
     targets = {model_key(device.name): f"sm_{device.capability}" for device in devices}
     changes = _code_changes(cases.values())
     return {
-        key: _explained(case, targets.get(key.device.partition("+")[0], ""), changes)
+        key: _explained(case, targets.get(first_model(key.device), ""), changes)
         for key, case in cases.items()
     }
 

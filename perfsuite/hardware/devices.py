@@ -34,3 +34,8 @@ def model_key(name: str) -> str:
     """Name the baseline folder of a GPU or CPU model, such as "h100-80gb-hbm3"."""
     words = re.sub(r"^nvidia |\((r|tm)\)|\b(cpu|processor)\b|@.*", " ", name.lower())
     return "-".join(re.findall(r"[a-z0-9]+", words)) or "unknown"
+
+
+def first_model(device_key: str) -> str:
+    """Drop the CPU, which a host timer's key adds to the GPU."""
+    return device_key.partition("+")[0]

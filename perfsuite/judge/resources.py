@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from statistics import fmean
 
+from perfsuite.hardware.devices import first_model
 from perfsuite.judge.thresholds import CLOCK_RANGE
 from perfsuite.model import statistics
 from perfsuite.model.arithmetic import Expectation, Part
@@ -87,7 +88,7 @@ def variance_across_gpus(old: Sequence[Record], new: Sequence[Record]) -> float:
 
 def _power_deviation(record: Record, share: float) -> float:
     length = min((record.time_us or 0) / POWER_LIMIT_US, 1)
-    if record.device.partition("+")[0] in MODELS_THAT_AGREE:
+    if first_model(record.device) in MODELS_THAT_AGREE:
         return MAX_GPU_DEVIATION * length * share
     return DENSE_DEVIATION * math.pow(length, 0.25) * min(share / DENSE_SHARE, 1) ** 2
 

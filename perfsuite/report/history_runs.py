@@ -5,6 +5,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
+from perfsuite.hardware.devices import first_model
 from perfsuite.history.changes import History, Trend
 from perfsuite.history.log import DataPoint
 from perfsuite.report import history_events as words
@@ -19,7 +20,7 @@ def gpu_tones(history: History) -> dict[str, str]:
     """Give each GPU one colour for the whole page. Those of one model get different ones."""
     runs: dict[str, Counter[str]] = defaultdict(Counter)
     for trend in history.trends:
-        runs[trend.key.device.partition("+")[0]].update(point.card for point in trend.points)
+        runs[first_model(trend.key.device)].update(point.card for point in trend.points)
     tones: dict[str, str] = {}
     for counts in runs.values():
         gpus = [gpu for gpu, _ in counts.most_common() if gpu not in (*_NO_GPU, *tones)]

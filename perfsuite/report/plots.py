@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from perfsuite.compare.findings import is_over_tolerance
 from perfsuite.hardware import peaks
-from perfsuite.hardware.devices import Device, model_key
+from perfsuite.hardware.devices import Device, first_model, model_key
 from perfsuite.hardware.roofline import Bound, traffic
 from perfsuite.model.records import Record
 from perfsuite.model.verdicts import Case, Judgement
@@ -93,7 +93,7 @@ def _level_name(term: str) -> str:
 
 def rooflines(cases: Sequence[Case], devices: Sequence[Device]) -> Iterator[Roofline]:
     for model, device in {model_key(device.name): device for device in devices}.items():
-        timed = [case for case, record in _timed(cases) if record.device.partition("+")[0] == model]
+        timed = [case for case, record in _timed(cases) if first_model(record.device) == model]
         points = [point for case in timed if (point := _point(case))]
         roofs = _roofs(device)
         # The host link's roof would cut across the cases that never use it.
@@ -113,7 +113,7 @@ def effects(cases: Sequence[Case]) -> dict[tuple[str, str], list[Effect]]:
     """Gather, by device and module, the tests that measured more than one thing."""
     by_test = defaultdict(list)
     for case, record in _timed(cases):
-        model = record.device.partition("+")[0]  # a host timer's key adds the CPU to the GPU
+        model = first_model(record.device)
         by_test[model, record.module, record.test].append((case, record.time_us or 0))
     found = defaultdict(list)
     for (device, module, test), times_us in by_test.items():

@@ -100,7 +100,7 @@ def test_embedding(perf, card, tokens, width, dtype):
     against_torch(perf, card, ours, reference, ids, table, work=work)
 
 
-def compile_rows(codegen, kernel, width, dtype, target):
+def check_code(codegen, kernel, width, dtype, target):
     x = torch.empty(16384, width, dtype=dtype, device="meta")
     args = {
         "relu_scale_bias": (x, 1.5, 0.25),
@@ -108,16 +108,16 @@ def compile_rows(codegen, kernel, width, dtype, target):
         "rms_norm": (x, x[0]),
         "embedding": (torch.empty(8192, dtype=torch.int64, device="meta"), x),
     }
-    return codegen.compile(getattr(elementwise, kernel), *args[kernel], target=target)
+    code = codegen.compile(getattr(elementwise, kernel), *args[kernel], target=target)
+    assert min(code.load_width, code.store_width) >= 16
+    assert code.spill_bytes == 0
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32], ids=["bf16", "fp32"])
 @pytest.mark.parametrize("kernel", ["relu_scale_bias", "softmax", "rms_norm", "embedding"])
 def test_code(codegen, target, kernel, dtype):
     """Only 16-byte accesses keep enough bytes in flight to reach the memory's bandwidth."""
-    code = compile_rows(codegen, kernel, 8192, dtype, target.name)
-    assert min(code.load_width, code.store_width) >= 16
-    assert code.spill_bytes == 0
+    check_code(codegen, kernel, 8192, dtype, target.name)
 
 
 @pytest.mark.parametrize(
@@ -127,6 +127,4 @@ def test_code(codegen, target, kernel, dtype):
 @pytest.mark.parametrize("kernel", ["softmax", "rms_norm", "embedding"])
 def test_widths_code(codegen, kernel, width, dtype):
     """A narrow row has few values for each thread, which must still be 16 bytes."""
-    code = compile_rows(codegen, kernel, width, dtype, "sm_90")
-    assert min(code.load_width, code.store_width) >= 16
-    assert code.spill_bytes == 0
+    check_code(codegen, kernel, width, dtype, "sm_90")
