@@ -1,14 +1,15 @@
 """What the replay needs of real runs of unchanged code: a file for each run, a line for each case.
 
 python -m benchmarks.recorded_rounds RUN...
-python -m benchmarks.recorded_rounds --forget CASE...
+python -m benchmarks.recorded_rounds --forget 2026-12-30 CASE...
 
 The first adds run files from --perf-json, and changes no file that is there. The second drops
-cases whose kernel has changed from every whole-suite run.
+cases whose kernel changed on that day from the whole-suite runs of earlier days.
 """
 
 import sys
 from collections.abc import Collection
+from datetime import date
 from itertools import cycle
 from pathlib import Path
 from typing import NamedTuple
@@ -112,19 +113,21 @@ def add(run_file: Path) -> None:
         keep(record, started)
 
 
-def forget(cases: Collection[str]) -> None:
+def forget(changed_on: date, cases: Collection[str]) -> None:
     decoder = msgspec.json.Decoder(Line)
-    files = {path: path.read_bytes().splitlines(True) for path in SUITE_FOLDER.glob("*/*/*.jsonl")}
+    earlier = (one for one in SUITE_FOLDER.glob("*/*/*.jsonl") if one.stem < f"{changed_on:%Y%m%d}")
+    files = {path: path.read_bytes().splitlines(True) for path in earlier}
     known = {decoder.decode(line).case for lines in files.values() for line in lines}
     if unknown := set(cases) - known:
-        sys.exit(f"No recorded run has {min(unknown)}.")
+        sys.exit(f"No earlier run has {min(unknown)}.")
     for path, lines in files.items():
         path.write_bytes(b"".join(one for one in lines if decoder.decode(one).case not in cases))
 
 
 if __name__ == "__main__":
     if sys.argv[1:2] == ["--forget"]:
-        forget(sys.argv[2:])
+        day, *changed = sys.argv[2:] or sys.exit(__doc__)
+        forget(date.fromisoformat(day), changed)
     else:
         for name in sys.argv[1:] or sys.exit(__doc__):
             add(Path(name))

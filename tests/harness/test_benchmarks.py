@@ -4,6 +4,7 @@ import json
 import math
 import subprocess
 import sys
+from datetime import date
 from pathlib import Path
 
 import pytest
@@ -71,15 +72,18 @@ def test_a_share_allows_for_a_rare_time_but_not_for_one_stray_round(slow_rounds,
     assert least_shares.least_shares([run]) == {"case": share}
 
 
-def test_a_changed_kernel_is_forgotten_and_the_rest_is_kept(tmp_path, monkeypatch):
+def test_a_changed_kernel_is_forgotten_only_in_runs_before_the_change(tmp_path, monkeypatch):
     monkeypatch.setattr(recorded_rounds, "SUITE_FOLDER", tmp_path)
     recorded_rounds.add(ROOT / "tests/data/link_runs/busy.json")
     (path,) = tmp_path.rglob("*.jsonl")
     kept = recorded_rounds.load(path)
     changed = next(iter(kept))
-    with pytest.raises(SystemExit, match="No recorded run has misspelt"):
-        recorded_rounds.forget([changed, "misspelt"])
+    later, day = path.with_stem("20990102000000"), date(2099, 1, 2)
+    later.write_bytes(path.read_bytes())
+    with pytest.raises(SystemExit, match="No earlier run has misspelt"):
+        recorded_rounds.forget(day, [changed, "misspelt"])
     assert recorded_rounds.load(path) == kept
-    recorded_rounds.forget([changed])
+    recorded_rounds.forget(day, [changed])
+    assert recorded_rounds.load(later) == kept
     del kept[changed]
     assert recorded_rounds.load(path) == kept
