@@ -1,10 +1,9 @@
 import json
-import random
 import textwrap
-from types import SimpleNamespace
 
 import pytest
 import scipy.special  # noqa: F401
+import simulated_clock
 import torch._inductor.runtime.triton_heuristics  # noqa: F401
 from hypothesis import settings
 
@@ -72,19 +71,6 @@ def scratch(pytester, monkeypatch):
 
 @pytest.fixture
 def simulated(scratch, monkeypatch):
-    """A project whose `time.sleep` costs simulated time alone, so that no verdict hangs on luck."""
-    clock = SimpleNamespace(now=0.0, noise=random.Random(0))
-
-    def sleep(seconds):
-        clock.now += seconds * clock.noise.lognormvariate(0, 0.001)
-
-    def read():
-        clock.now += 1e-9
-        return clock.now
-
-    stand_in = SimpleNamespace(perf_counter=read, monotonic=read, sleep=sleep)
-    for module in ("timing.timers", "timing.survey", "timing.controls", "plugin.cliffs.searching"):
-        monkeypatch.setattr(f"perfsuite.{module}.time", stand_in)
-    monkeypatch.setattr("perfsuite.gpu.query.has_gpu", lambda: False)
-    monkeypatch.setattr("time.sleep", sleep)
+    """A project that runs in this process, on the simulated clock."""
+    simulated_clock.install(monkeypatch)
     return scratch

@@ -1,8 +1,10 @@
 """The `perfsuite` command, as a user starts it."""
 
 import json
+import shutil
 
 import pytest
+import simulated_clock
 from click.testing import CliRunner
 from command import perfsuite
 from made_up import baseline, record
@@ -31,8 +33,12 @@ def report(tmp_path):
 
 @pytest.mark.parametrize("workers", [[], ["-n2"]], ids=["alone", "xdist"])
 def test_a_host_timed_case_is_recorded_passes_and_fails_at_twice_the_time(scratch, workers):
+    shutil.copy(simulated_clock.__file__, scratch.root)
     scratch.write("""
-        def test_it(perf):
+        import simulated_clock
+
+        def test_it(perf, monkeypatch):
+            simulated_clock.install(monkeypatch)
             perf.measure(lambda: time.sleep(float(os.environ["NAP"])), timer="host")
     """)
     assert perfsuite("run", ".", "--perf-update=new", *workers, NAP="0.01").returncode == 0
@@ -42,7 +48,7 @@ def test_a_host_timed_case_is_recorded_passes_and_fails_at_twice_the_time(scratc
     assert "1 case: 1 slower." in slower.stdout
     (row,) = json.loads(perfsuite("report", "rows.json", "--format=json").stdout)["cases"]
     assert row["id"] == "test_it::test_it"
-    assert row["time_us"] > 20_000
+    assert row["time_us"] == pytest.approx(20_000, rel=0.01)
 
 
 def test_with_no_path_the_shipped_suite_runs_and_exits_3_if_it_judges_nothing(scratch):
