@@ -214,6 +214,7 @@ SECTIONS: Sequence[Callable[[], Iterator[str]]] = (
     suite_results.history,
     suite_results.steps,
     compiled_code,
+    suite_results.time_to_verdict,
     suite_results.timer,
     suite_results.best_peers,
     suite_results.suite,

@@ -27,6 +27,14 @@ def printed(name: str) -> str:
     return "\n" + (ROOT / f"tests/data/printed/{name}.md").read_text("utf-8").strip() + "\n"
 
 
+def time_to_verdict() -> Iterator[str]:
+    yield "## Time to a verdict"
+    yield """
+`python -m benchmarks.time_to_verdict --perf-strict`, once, on an H200 that was new to the shipped
+baselines. Each row starts with empty caches, so a case's time includes its first call."""
+    yield printed("time_to_verdict")
+
+
 def timer() -> Iterator[str]:
     yield "## The timer beside other tools"
     yield """
