@@ -5,7 +5,7 @@ It takes any positive values that were read once a round, such as a call's time 
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean
 from typing import NamedTuple
 
@@ -32,16 +32,23 @@ class Process(NamedTuple):
 
 
 def difference(
-    old: Sequence[Process], new: Sequence[Process], resource_variance: float = 0
+    old: Sequence[Process],
+    new: Sequence[Process],
+    resource_variance: float = 0,
+    gpu_offsets: Mapping[str, float] = {},
 ) -> Difference:
     """Estimate the change. Where `old` has all of `new`'s GPUs, each is compared with itself.
 
-    `resource_variance` is added for one new GPU.
+    `resource_variance` is added for one new GPU. `gpu_offsets` are what each GPU's controls
+    explain of its logarithm, which is then no part of the variance between GPUs.
     """
     old_gpus, new_gpus = _by_gpu(old), _by_gpu(new)
     if new_gpus.keys() <= old_gpus.keys():
         return Difference(side([one for one in old if one.gpu in new_gpus]), side(new))
-    means = [[_mean(processes) for processes in gpus.values()] for gpus in (old_gpus, new_gpus)]
+    means = [
+        [_mean(processes) - gpu_offsets.get(gpu, 0) for gpu, processes in gpus.items()]
+        for gpus in (old_gpus, new_gpus)
+    ]
     return Difference(
         side(old),
         side(new),

@@ -22,6 +22,7 @@ MAX_GPU_DEVIATION = 0.015
 # H200s differ by more than that, from this share of the roofline on, and in far shorter calls. No
 # control sees it. So may any model's GPUs, until enough of them have been seen to agree.
 DENSE_DEVIATION, DENSE_SHARE = 0.028, 0.7
+READING_DEVIATION = 0.011  # the same for calls that memory binds
 MODELS_THAT_AGREE = {"h100-80gb-hbm3"}
 # A call may take one of several times, by where its tensors lie, and each GPU favours its own.
 MAX_PLACEMENT_DEVIATION = 0.02
@@ -67,6 +68,16 @@ def expectation(record: Record, ratios: dict[str, float]) -> Expectation:
     return Expectation(low, high, tuple(part for part in parts if part.controls))
 
 
+def gpu_offsets(side: Sequence[Record], shares_of: Record) -> dict[str, float]:
+    """Return the change from its side's mean that each GPU's controls make certain."""
+    offsets = {}
+    for gpu in {one.card for one in side}:
+        own = [one for one in side if one.card == gpu]
+        expected = expectation(shares_of, control_ratios(side, own))
+        offsets[gpu] = min(max(expected.low, 0), expected.high)
+    return offsets
+
+
 def variance_across_gpus(old: Sequence[Record], new: Sequence[Record]) -> float:
     """Return what GPUs of one model differ by, beyond the prior, in this kind of call."""
     record = new[-1]
@@ -82,6 +93,8 @@ def variance_across_gpus(old: Sequence[Record], new: Sequence[Record]) -> float:
     memory = MEMORY_GAIN * nearest * share_in("hbm")
     power = _power_deviation(record, share_in("compute"))
     strain = min(math.hypot(memory, power), max(MAX_GPU_DEVIATION, power))
+    if first_model(record.device) not in MODELS_THAT_AGREE:
+        strain = max(strain, READING_DEVIATION * _nearness(share_in("hbm")))
     spread = max(fmean(statistics.stdev(one.times_us) for one in side) for side in (old, new))
     return strain**2 + min(spread / 2, MAX_PLACEMENT_DEVIATION) ** 2
 
@@ -90,7 +103,11 @@ def _power_deviation(record: Record, share: float) -> float:
     length = min((record.time_us or 0) / POWER_LIMIT_US, 1)
     if first_model(record.device) in MODELS_THAT_AGREE:
         return MAX_GPU_DEVIATION * length * share
-    return DENSE_DEVIATION * math.pow(length, 0.25) * min(share / DENSE_SHARE, 1) ** 2
+    return DENSE_DEVIATION * math.pow(length, 0.25) * _nearness(share)
+
+
+def _nearness(share: float) -> float:
+    return min(share / DENSE_SHARE, 1) ** 2
 
 
 def _followed(part: Part) -> list[float]:

@@ -11,7 +11,7 @@ from perfsuite.judge.autotuning import with_choices
 from perfsuite.judge.bounds import fault_of, processes, with_min_share
 from perfsuite.judge.kernel_causes import TimeByKernel, blamed_first
 from perfsuite.judge.parts import with_parts
-from perfsuite.model.arithmetic import Arithmetic
+from perfsuite.model.arithmetic import Arithmetic, Difference
 from perfsuite.model.breakdown import kernel_times_us
 from perfsuite.model.reasons import Reason, ReasonCode
 from perfsuite.model.records import Record
@@ -131,8 +131,7 @@ def _judged(old: Sequence[Record], new: Sequence[Record], tolerance: float) -> J
     ratios, clocks = resources.control_ratios(alike or old, new), resources.clocks_mhz(old, new)
     excuses = resources.after_upgrade(ratios, clocks) if upgrades else ratios
     new_gpu = all(one.card != new[-1].card for one in old)
-    of_gpus = resources.variance_across_gpus(old, new) if new_gpu else 0
-    change = noise.difference(processes(old), processes(new), of_gpus)
+    change = _across_gpus(old, new) if new_gpu else noise.difference(processes(old), processes(new))
     figures = thresholds.arithmetic(change, tolerance, resources.expectation(new[-1], excuses))
     code = thresholds.decide(figures, tolerance)
     bounded = min(change.old.rounds, change.new.rounds) > 1
@@ -165,6 +164,12 @@ def _judged(old: Sequence[Record], new: Sequence[Record], tolerance: float) -> J
         arithmetic=figures if bounded else None,
     )
     return with_parts(judgement, old, new, excuses)
+
+
+def _across_gpus(old: Sequence[Record], new: Sequence[Record]) -> Difference:
+    offsets = resources.gpu_offsets(old, new[-1]) | resources.gpu_offsets(new, new[-1])
+    variance = resources.variance_across_gpus(old, new)
+    return noise.difference(processes(old), processes(new), variance, offsets)
 
 
 def _exp(logarithm: float) -> float:

@@ -60,8 +60,8 @@ def test_a_run_is_added_as_a_file_of_its_own_and_only_once(tmp_path, monkeypatch
 
 
 def test_no_case_is_slower_on_another_h200(scenarios):
-    """Their dense products differ by up to 9%, and a product of few rows favours another time."""
-    assert len(scenarios["h200"].pairs) >= 12
+    """Their products differ by up to 9% and their reads by 4%, and no control shows either."""
+    assert len(scenarios["h200"].pairs) >= 20
     for (old,), new in scenarios["h200"].pairs:
         for case in old.cases.keys() & new.cases.keys():
             judged = judge([old.cases[case]], [new.cases[case]])

@@ -53,6 +53,17 @@ def test_a_copy_may_slow_as_much_as_the_link_has(time_us, now, tolerance, verdic
     assert decided(time_us, now, tolerance=tolerance).judgement.verdict == verdict
 
 
+@pytest.mark.parametrize(
+    ("links", "slowdown", "code"),
+    [((0.6, 1, 1.6), 1, "unchanged"), ((0.6, 1, 1.6), 1.4, "slower"), ((1, 1, 1), 1, "too_noisy")],
+)
+def test_runners_that_differ_as_their_links_do_cast_no_doubt_on_another(links, slowdown, code):
+    old = None
+    for card, time_us, link in zip("bcd", (60, 100, 160), links, strict=True):
+        old = with_card(old, baseline(time_us, state=state(link), card=card))
+    assert decided(100 * slowdown, state(1), old).judgement.code == code
+
+
 def test_a_driver_that_slows_the_link_is_a_finding():
     old = baseline(state=state(1), versions={"driver": "580"})
     judgement = decided(135, state(1.35), old, versions={"driver": "590"}).judgement
