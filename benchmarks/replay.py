@@ -46,6 +46,7 @@ class Scenario(NamedTuple):
 
 class Tally(NamedTuple):
     share: float
+    slower_share: float  # of the runs with a case that is `slower`, and not only `inconclusive`
     cases: Counter[str]  # how often each failed
 
 
@@ -154,15 +155,16 @@ def _takes_a_slowdown(record: Record) -> bool:
 
 def false_alarms(pairs: Sequence[Pair], count: int = REPLAYS) -> Tally:
     """Replay unchanged runs. `count` is rounded up, so that all pairs count alike."""
-    draw, doubtful, failed = random.Random(0), {}, []
+    draw, doubtful, failed, slower = random.Random(0), {}, [], 0
     for pair in list(pairs) * -(-count // len(pairs)):
         key = tuple(map(id, (*pair.baseline, pair.check)))
         if key not in doubtful:
             doubtful[key] = [case for case in _cases(pair) if _may_fail(*case)]
-        failed.append(
-            [new.id for old, new in doubtful[key] if not _passes(measure(old, new, 1, draw))]
-        )
-    return Tally(sum(map(bool, failed)) / len(failed), Counter(itertools.chain(*failed)))
+        judged = {new.id: measure(old, new, 1, draw) for old, new in doubtful[key]}
+        failed.append([case for case, one in judged.items() if not _passes(one)])
+        slower += any(one.verdict == "slower" for one in judged.values())
+    runs = len(failed)
+    return Tally(sum(map(bool, failed)) / runs, slower / runs, Counter(itertools.chain(*failed)))
 
 
 def planted(pairs: Sequence[Pair], slowdown: float, count: int = PLANTED) -> list[Planted]:
@@ -187,6 +189,7 @@ def main(*, tuning: bool) -> None:
     for name, pairs, slowdowns in scenarios(tuning=tuning).values():
         failing = false_alarms(pairs)
         say(f"{name}: {failing.share:.1%} of unchanged runs fail")
+        say(f"  {failing.slower_share:.1%} of the runs have a case that is slower")
         for case, count in failing.cases.most_common(5):
             say(f"  {count} {case}")
         for slowdown in slowdowns:

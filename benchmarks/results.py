@@ -59,19 +59,20 @@ tolerance of 2%, in {replay.PLANTED} draws of a case, and is caught if the case 
             for size in SLOWDOWNS
         )
         cases = str(max(len(pair.check.cases) for pair in pairs))
-        rows.append((name, cases, f"{failing.share:.1%}", *caught))
+        rows.append((name, cases, f"{failing.share:.1%}", f"{failing.slower_share:.1%}", *caught))
         alarms += [(name, f"`{case}`", str(count)) for case, count in failing.cases.most_common(3)]
     sizes = (f"Caught at {size:.0%}" for size in SLOWDOWNS)
-    yield from table(("Check and baseline", "Cases", "Unchanged runs that fail", *sizes), rows)
+    failures = "Unchanged runs that fail", "With a `slower`"
+    yield from table(("Check and baseline", "Cases", *failures, *sizes), rows)
     yield "The cases that failed most often:"
     yield from table(("Check and baseline", "Case", "Failed replays"), alarms)
     yield """\
 The priors for processes were chosen on earlier runs than any of these checks
 (`python -m benchmarks.replay --tuning`), so the rows for the same GPU are held out. Those for a new
 GPU are not. The terms for memory and power, and the weight of the GPU's prior, were fitted to these
-H100s, and so was the least gain for `machine_may_hide`. The power term of other models, and the
-term for placement, were fitted to these four H200s, whose matrix products differ by up to 9%.
-Nearly all of the H200's failures are one host-timed case, which is `inconclusive` on busy hosts.
+H100s, and so was the least gain for `machine_may_hide`. The terms of other models, and the term for
+placement, were fitted to five H200s, whose matrix products differ by up to 9%. Two of those had
+busy hosts, where host-timed cases are `inconclusive`.
 Drawing rounds cannot show a time that a run never saw, and most quiet cases have five rounds."""
 
 
