@@ -42,9 +42,11 @@ def test_one_nccl_rank_is_checked_and_timed():
     operands = random(2**20), random(512, 512), random(512, 512)
     with overlap_ranks.ranks(1, *operands) as ranks:
         assert dist.get_backend() == "nccl"
+        # One rank's sum writes nothing, so the gradient itself must be the reference.
+        expect = operands[0], ranks.step_ref(*operands)[1]
         for overlapped in (False, True):
             step = functools.partial(ranks.step, overlapped=overlapped)
-            record = record_of(step, *operands, expect=ranks.step_ref(*operands))
+            record = record_of(step, *operands, expect=expect)
             assert (record.fault, record.fallback) == (None, None)
             assert "_gemm_pointer" in [kernel.name for kernel in record.facts.kernels]
     assert not dist.is_initialized()
