@@ -128,6 +128,8 @@ def _time_beyond_records(call: Call, pace: Pace, activity: CallActivity) -> floa
     if activity.syncs:  # events would also see the host's time after the wait
         waited_us = activity.waited_us
         return waited_us if waited_us > 2 * activity.span_us + activity.syncs * _WAKING_US else None
+    # A busy host may stall between the events, so the stream is held as for the slowest launch.
+    pace = pace._replace(host_s=pace.host_s + _MAX_LAUNCH_S)
     timer = EventsTimer(call, Method("events", "warm", sustained=False, move=False), pace, None)
     seen_us = min(timer.time_calls(_CALLS).times_us)
     # A copy over a shared host link can take twice as long from one call to the next.

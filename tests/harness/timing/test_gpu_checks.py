@@ -1,6 +1,7 @@
 """Wrong calls, uneven calls and hidden work that only a GPU can show."""
 
 import itertools
+import time
 from pathlib import Path
 
 import pytest
@@ -150,3 +151,16 @@ def test_a_plain_graph_keeps_the_device_timer(kernels):
     graph = graph_of(lambda: [instruments.spin(2) for _ in range(kernels)])
     assert record_of(graph.replay).fallback is None
     assert record_of(lambda: (graph.replay(), torch.cuda.synchronize())).fallback is None
+
+
+def test_a_slow_host_is_not_taken_for_work_that_the_profiler_missed(monkeypatch):
+    def slowed(fn):
+        return lambda *args: (time.sleep(2e-4), fn(*args))[1]
+
+    x, graph = torch.randn(2**20, device="cuda"), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        x.neg()
+    monkeypatch.setattr(torch.cuda.Event, "record", slowed(torch.cuda.Event.record))
+    monkeypatch.setattr(torch.cuda, "synchronize", slowed(torch.cuda.synchronize))
+    assert "launched nothing on the GPU" in str(record_of(len, x).fault)
+    assert record_of(graph.replay).fallback is None
