@@ -71,7 +71,7 @@ The priors for processes were chosen on earlier runs than any of these checks
 (`python -m benchmarks.replay --tuning`), so the rows for the same GPU are held out. Those for a new
 GPU are not. The terms for memory and power, and the weight of the GPU's prior, were fitted to these
 H100s, and so was the least gain for `machine_may_hide`. The terms of other models, and the term for
-placement, were fitted to five H200s, whose matrix products differ by up to 9%. Two of those had
+placement, were fitted to five of the six H200s, whose matrix products differ by up to 9%. Three had
 busy hosts, where host-timed cases are `inconclusive`.
 Drawing rounds cannot show a time that a run never saw, and most quiet cases have five rounds."""
 
@@ -209,6 +209,7 @@ timed. An autotuner's time is taken as that of its best configuration."""
 
 SECTIONS: Sequence[Callable[[], Iterator[str]]] = (
     detection,
+    suite_results.live_runs,
     missed_on_a_new_gpu,
     noise,
     busy_link,

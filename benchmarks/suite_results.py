@@ -27,6 +27,15 @@ def printed(name: str) -> str:
     return "\n" + (ROOT / f"tests/data/printed/{name}.md").read_text("utf-8").strip() + "\n"
 
 
+def live_runs() -> Iterator[str]:
+    yield "## Live runs"
+    yield """
+`python -m benchmarks.live_runs`, on two H200s that were new to the shipped baselines. The second
+had a busy host.
+"""
+    yield f"```text{printed('live_runs')}```"
+
+
 def time_to_verdict() -> Iterator[str]:
     yield "## Time to a verdict"
     yield """

@@ -10,7 +10,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 from perfsuite.model import statistics
-from perfsuite.model.arithmetic import Difference, SideNoise
+from perfsuite.model.arithmetic import Difference, Expectation, SideNoise
 
 # The priors, as standard deviations. `benchmarks/replay.py` says which runs they were chosen on.
 PROCESS_PRIOR = 0.002
@@ -35,20 +35,17 @@ def difference(
     old: Sequence[Process],
     new: Sequence[Process],
     resource_variance: float = 0,
-    gpu_offsets: Mapping[str, float] = {},
+    expected: Mapping[str, Expectation] = {},
 ) -> Difference:
     """Estimate the change. Where `old` has all of `new`'s GPUs, each is compared with itself.
 
-    `resource_variance` is added for one new GPU. `gpu_offsets` are what each GPU's controls
-    explain of its logarithm, which is then no part of the variance between GPUs.
+    `resource_variance` is added for one new GPU. `expected` is how far each GPU's controls may
+    put it from its side's mean, which is then no part of the variance between GPUs.
     """
     old_gpus, new_gpus = _by_gpu(old), _by_gpu(new)
     if new_gpus.keys() <= old_gpus.keys():
         return Difference(side([one for one in old if one.gpu in new_gpus]), side(new))
-    means = [
-        [_mean(processes) - gpu_offsets.get(gpu, 0) for gpu, processes in gpus.items()]
-        for gpus in (old_gpus, new_gpus)
-    ]
+    means = [_unexplained(gpus, expected) for gpus in (old_gpus, new_gpus)]
     return Difference(
         side(old),
         side(new),
@@ -79,6 +76,17 @@ def side(processes: Sequence[Process]) -> SideNoise:
         process_variance=_shrunk(prior, PROCESS_PRIOR_WEIGHT, means, explained=round_variance),
         weight=sum(1 / len(gpu) for gpu in gpus) / len(gpus) ** 2,
     )
+
+
+def _unexplained(
+    gpus: Mapping[str, Sequence[Process]], expected: Mapping[str, Expectation]
+) -> list[float]:
+    means = {gpu: _mean(processes) for gpu, processes in gpus.items()}
+    centre, left = fmean(means.values()), []
+    for gpu, mean in means.items():
+        machine = expected.get(gpu, Expectation())
+        left.append(mean - min(max(mean - centre, machine.low), machine.high))
+    return left
 
 
 def _deviation(values: Sequence[float]) -> float:

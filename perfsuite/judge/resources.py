@@ -68,14 +68,10 @@ def expectation(record: Record, ratios: dict[str, float]) -> Expectation:
     return Expectation(low, high, tuple(part for part in parts if part.controls))
 
 
-def gpu_offsets(side: Sequence[Record], shares_of: Record) -> dict[str, float]:
-    """Return the change from its side's mean that each GPU's controls make certain."""
-    offsets = {}
-    for gpu in {one.card for one in side}:
-        own = [one for one in side if one.card == gpu]
-        expected = expectation(shares_of, control_ratios(side, own))
-        offsets[gpu] = min(max(expected.low, 0), expected.high)
-    return offsets
+def expected_by_gpu(side: Sequence[Record], shares_of: Record) -> dict[str, Expectation]:
+    """Return the change from its side's mean to expect on each GPU, by its controls."""
+    own = {gpu: [one for one in side if one.card == gpu] for gpu in {one.card for one in side}}
+    return {gpu: expectation(shares_of, control_ratios(side, own[gpu])) for gpu in own}
 
 
 def variance_across_gpus(old: Sequence[Record], new: Sequence[Record]) -> float:

@@ -167,9 +167,9 @@ def _judged(old: Sequence[Record], new: Sequence[Record], tolerance: float) -> J
 
 
 def _across_gpus(old: Sequence[Record], new: Sequence[Record]) -> Difference:
-    offsets = resources.gpu_offsets(old, new[-1]) | resources.gpu_offsets(new, new[-1])
+    expected = resources.expected_by_gpu(old, new[-1]) | resources.expected_by_gpu(new, new[-1])
     variance = resources.variance_across_gpus(old, new)
-    return noise.difference(processes(old), processes(new), variance, offsets)
+    return noise.difference(processes(old), processes(new), variance, expected)
 
 
 def _exp(logarithm: float) -> float:

@@ -5,6 +5,7 @@ from made_up import METHOD, baseline, record
 from msgspec.structs import replace
 
 from perfsuite.judge import gate
+from perfsuite.model.baselines import with_card
 from perfsuite.model.records import GpuState
 
 HOST = replace(METHOD, timer="host")
@@ -53,3 +54,15 @@ def test_a_slow_cpu_adds_no_card_to_a_baseline():
     update = gate.Policy(update=frozenset({"new", "slower"}))
     case = decided(136, 1.3, update, card="card-b")
     assert (case.judgement.verdict, case.recorded) == ("inconclusive", False)
+
+
+@pytest.mark.parametrize(
+    ("cpus", "time_us", "code"),
+    [((0.7, 1.4), 100, "unchanged"), ((0.7, 1.4), 135, "slower"), ((1, 1), 100, "too_noisy")],
+)
+def test_runners_that_differ_as_their_cpus_do_cast_no_doubt_on_another(cpus, time_us, code):
+    old = None
+    for card, old_us, cpu in zip("bc", (70, 140), cpus, strict=True):
+        old = with_card(old, baseline(old_us, method=HOST, state=state(cpu), card=card))
+    timed = record(time_us, method=HOST, state=state(1))
+    assert gate.decide(timed, old, STRICT).judgement.code == code
