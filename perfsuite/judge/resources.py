@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from itertools import chain
 from statistics import fmean
 
 from perfsuite.hardware.devices import first_model
@@ -33,7 +34,7 @@ def control_ratios(old: Sequence[Record], new: Sequence[Record]) -> dict[str, fl
     if old[-1].device != new[-1].device:
         return {}
     before, after = (_averaged((one.card, one.controls_us) for one in side) for side in (old, new))
-    return {name: after[name] / before[name] for name in sorted(before.keys() & after.keys())}
+    return _ratios(before, after)
 
 
 def clocks_mhz(old: Sequence[Record], new: Sequence[Record]) -> tuple[float, float] | None:
@@ -70,8 +71,14 @@ def expectation(record: Record, ratios: dict[str, float]) -> Expectation:
 
 def expected_by_gpu(side: Sequence[Record], shares_of: Record) -> dict[str, Expectation]:
     """Return the change from its side's mean to expect on each GPU, by its controls."""
-    own = {gpu: [one for one in side if one.card == gpu] for gpu in {one.card for one in side}}
-    return {gpu: expectation(shares_of, control_ratios(side, own[gpu])) for gpu in own}
+    readings = defaultdict(list)
+    for one in side:
+        readings[one.card].append((one.card, one.controls_us))
+    of_side = _averaged(chain(*readings.values()))
+    return {
+        gpu: expectation(shares_of, _ratios(of_side, _averaged(own)))
+        for gpu, own in readings.items()
+    }
 
 
 def variance_across_gpus(old: Sequence[Record], new: Sequence[Record]) -> float:
@@ -126,6 +133,10 @@ def _parts(record: Record, ratios: dict[str, float]) -> list[Part]:
         on_host = ("CPU",) if record.method.timer == "host" else ()
         parts.append(part(rest, *GPU_CONTROLS, *on_host))
     return parts
+
+
+def _ratios(before: dict[str, float], after: dict[str, float]) -> dict[str, float]:
+    return {name: after[name] / before[name] for name in sorted(before.keys() & after.keys())}
 
 
 def _averaged(readings: Iterable[tuple[str, dict[str, float]]]) -> dict[str, float]:
