@@ -3,7 +3,6 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from itertools import chain
 from statistics import fmean
 
 from perfsuite.hardware.devices import first_model
@@ -33,8 +32,7 @@ def control_ratios(old: Sequence[Record], new: Sequence[Record]) -> dict[str, fl
     """Return new ÷ old of each control that both sides read, on one model of device."""
     if old[-1].device != new[-1].device:
         return {}
-    before, after = (_averaged((one.card, one.controls_us) for one in side) for side in (old, new))
-    return _ratios(before, after)
+    return _ratios(_averaged(old), _averaged(new))
 
 
 def clocks_mhz(old: Sequence[Record], new: Sequence[Record]) -> tuple[float, float] | None:
@@ -71,13 +69,10 @@ def expectation(record: Record, ratios: dict[str, float]) -> Expectation:
 
 def expected_by_gpu(side: Sequence[Record], shares_of: Record) -> dict[str, Expectation]:
     """Return the change from its side's mean to expect on each GPU, by its controls."""
-    readings = defaultdict(list)
-    for one in side:
-        readings[one.card].append((one.card, one.controls_us))
-    of_side = _averaged(chain(*readings.values()))
+    of_side = _averaged(side)
     return {
         gpu: expectation(shares_of, _ratios(of_side, _averaged(own)))
-        for gpu, own in readings.items()
+        for gpu, own in _by_gpu(side).items()
     }
 
 
@@ -91,7 +86,7 @@ def variance_across_gpus(old: Sequence[Record], new: Sequence[Record]) -> float:
         return min(record.roofline_share or 0, 1) if record.roofline.term == term else 0
 
     # Where the old side has a GPU with like memory, its times already show what that does.
-    each = ([one for one in old if one.card == gpu] for gpu in {one.card for one in old})
+    each = _by_gpu(old).values()
     nearest = min(abs(math.log(control_ratios(gpu, new).get("memory", 1))) for gpu in each)
     memory = MEMORY_GAIN * nearest * share_in("hbm")
     power = _power_deviation(record, share_in("compute"))
@@ -135,14 +130,21 @@ def _parts(record: Record, ratios: dict[str, float]) -> list[Part]:
     return parts
 
 
+def _by_gpu(records: Iterable[Record]) -> dict[str, list[Record]]:
+    found = defaultdict(list)
+    for one in records:
+        found[one.card].append(one)
+    return found
+
+
 def _ratios(before: dict[str, float], after: dict[str, float]) -> dict[str, float]:
     return {name: after[name] / before[name] for name in sorted(before.keys() & after.keys())}
 
 
-def _averaged(readings: Iterable[tuple[str, dict[str, float]]]) -> dict[str, float]:
+def _averaged(records: Iterable[Record]) -> dict[str, float]:
     """Weigh the GPUs equally, as their times are."""
     logs: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
-    for gpu, controls_us in readings:
-        for name, time_us in controls_us.items():
-            logs[name][gpu].append(math.log(time_us))
+    for one in records:
+        for name, time_us in one.controls_us.items():
+            logs[name][one.card].append(math.log(time_us))
     return {name: math.exp(fmean(map(fmean, gpus.values()))) for name, gpus in logs.items()}
