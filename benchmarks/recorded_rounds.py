@@ -41,6 +41,7 @@ class Line(msgspec.Struct, array_like=True):
     link_shares: dict[str, float] = {}
     timer: TimerName = "device"
     cpu: str = ""  # its model, for the host timer
+    cpu_controls_us: list[float] = []  # of each round, likewise
 
 
 class RecordedRun(NamedTuple):
@@ -67,6 +68,7 @@ def keep(record: Record, started: str) -> None:
         record.link_shares,
         record.method.timer,
         record.device.partition("+")[2],
+        [us for one in record.rounds if (us := one.state.controls_us.get("CPU"))],
     )
     path = path_of(record, started)
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -78,7 +80,11 @@ def load(path: Path) -> dict[str, Record]:
     model, gpu = path.parts[-3:-1]
 
     def record(line: Line) -> Record:
-        states = cycle(GpuState(clock, controls_us=line.controls_us) for clock in line.clocks_mhz)
+        controls = cycle([{"CPU": us} for us in line.cpu_controls_us] or [{}])
+        states = (
+            GpuState(clock, controls_us=line.controls_us | next(controls))
+            for clock in cycle(line.clocks_mhz)
+        )
         return Record(
             module=line.case,
             test="",

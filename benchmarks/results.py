@@ -72,7 +72,7 @@ The priors for processes were chosen on earlier runs than any of these checks
 GPU are not. The terms for memory and power, and the weight of the GPU's prior, were fitted to these
 H100s, and so was the least gain for `machine_may_hide`. The terms of other models, and the term for
 placement, were fitted to five of the six H200s, whose matrix products differ by up to 9%. Three had
-busy hosts, where host-timed cases are `inconclusive`.
+busy hosts, and the rule for quiet rounds was made on those.
 Drawing rounds cannot show a time that a run never saw, and most quiet cases have five rounds."""
 
 

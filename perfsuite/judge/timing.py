@@ -11,6 +11,7 @@ from perfsuite.judge.autotuning import with_choices
 from perfsuite.judge.bounds import fault_of, processes, with_min_share
 from perfsuite.judge.kernel_causes import TimeByKernel, blamed_first
 from perfsuite.judge.parts import with_parts
+from perfsuite.judge.quiet_rounds import with_quiet_rounds
 from perfsuite.model.arithmetic import Arithmetic, Difference
 from perfsuite.model.breakdown import kernel_times_us
 from perfsuite.model.reasons import Reason, ReasonCode
@@ -131,7 +132,8 @@ def _judged(old: Sequence[Record], new: Sequence[Record], tolerance: float) -> J
     ratios, clocks = resources.control_ratios(alike or old, new), resources.clocks_mhz(old, new)
     excuses = resources.after_upgrade(ratios, clocks) if upgrades else ratios
     new_gpu = all(one.card != new[-1].card for one in old)
-    change = _across_gpus(old, new) if new_gpu else noise.difference(processes(old), processes(new))
+    compare = _across_gpus if new_gpu else _on_same_gpus
+    change = compare(old, new)
     figures = thresholds.arithmetic(change, tolerance, resources.expectation(new[-1], excuses))
     code = thresholds.decide(figures, tolerance)
     bounded = min(change.old.rounds, change.new.rounds) > 1
@@ -163,7 +165,13 @@ def _judged(old: Sequence[Record], new: Sequence[Record], tolerance: float) -> J
         settled=verdict != "inconclusive" and sampling.is_settled(figures),
         arithmetic=figures if bounded else None,
     )
+    if new[-1].method.timer == "host":
+        judgement = with_quiet_rounds(judgement, old, new, compare, ratios.get("CPU", 1))
     return with_parts(judgement, old, new, excuses)
+
+
+def _on_same_gpus(old: Sequence[Record], new: Sequence[Record]) -> Difference:
+    return noise.difference(processes(old), processes(new))
 
 
 def _across_gpus(old: Sequence[Record], new: Sequence[Record]) -> Difference:

@@ -21,6 +21,7 @@ ReasonCode = Literal[
     "unchanged",
     "same_measurement",
     "slow_machine",
+    "busy_host",
     "unproven",
     "other_choice",
     "code_unchanged",
@@ -53,6 +54,7 @@ ReasonCode = Literal[
     "near_speedup",
     "old_invalid",
     "old_disturbed",
+    "old_busy_host",
     "old_timer_fallback",
     # A run file of format 1 has a sentence and no code.
     "unknown",
@@ -134,6 +136,7 @@ _FIGURES = {
     "near_min_share": _OF_SHARE,
     "missed_speedup": _OF_SPEEDUP,
     "near_speedup": _OF_SPEEDUP,
+    **dict.fromkeys(("busy_host", "old_busy_host"), ("time_us", "other_us")),
 }
 _NUMERIC = ("syncs", "peak_memory", "counter", "spills", "shared_memory", "occupancy", "clock")
 TIMES_OF_PARTS = ("kernel_time", "host_time", "host_time_other_cpu")

@@ -66,6 +66,8 @@ def _evidence(case: Case) -> Iterator[str]:
     elif judgement.verdict == "new":
         yield "  Once you know that it is no worse, record it with --perf-update=new."
         yield "  perfsuite prune removes the baselines of tests that are gone."
+    elif judgement.code == "old_busy_host":
+        yield "  perfsuite ab can settle it. Or delete the baseline, and record on a quiet host."
     elif judgement.verdict == "inconclusive":
         yield "  Stop other jobs on this machine and run it again."
         if judgement.code in ("machine_may_explain", "machine_may_hide"):

@@ -21,6 +21,10 @@ _FIXED = {
     "old_disturbed": "OLD was disturbed ({})",
     "old_timer_fallback": "the events timer had to stand in for OLD, because {}",
 }
+_OF_QUIET_ROUNDS = {
+    "busy_host": "is unchanged in the rounds that a busy host left alone",
+    "old_busy_host": "a busy host slowed its baseline, and the quickest rounds are slower now",
+}
 
 
 def sentence(judgement: Judgement) -> str:
@@ -74,6 +78,9 @@ def clause(reason: Reason, judgement: Judgement) -> str:
     if reason.code == "cannot_launch":
         it = "it " if judgement.verdict == "invalid" else ""
         return f"{it}cannot launch on {reason.subject}: {_unfit(reason)}"
+    if reason.code in _OF_QUIET_ROUNDS:
+        now, was = (microseconds(reason.figures[name]) for name in ("time_us", "other_us"))
+        return f"{_OF_QUIET_ROUNDS[reason.code]}: {now}, baseline {was}"
     if reason.figures:
         return _of_bound(reason)
     named = [cause_text(cause) for cause in _named_by(reason, judgement)]

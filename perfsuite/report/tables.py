@@ -114,6 +114,7 @@ def reservations(case: Case) -> list[str]:
     applies = {
         "unproven": judgement.code == "unproven",
         "on a slow machine": judgement.code == "slow_machine",
+        "on a busy host": judgement.code == "busy_host",
         "noisy": judgement.noisy,
         "with lesser changes": same
         and bool(_part_labels(judgement) if timed else judgement.causes),
@@ -197,6 +198,8 @@ def _threshold_labels(case: Case, record: Record) -> list[str]:
     judgement = case.judgement
     if judgement.code == "unproven":
         return [f"unproven: {'new GPU' if judgement.unknown_card else 'within its noise'}"]
+    if judgement.code == "busy_host":
+        return ["busy host"]
     # A run of format 1 has no arithmetic, and widened its tolerance instead.
     name, limit = ("detects", judgement.detectable)
     if not judgement.arithmetic:

@@ -174,6 +174,11 @@ def passing_remarks(cases: Iterable[Case]) -> Iterator[str]:
             f"Passed {counted(count, 'case')} that slowed only as much as the {name} has: "
             f"see the rows marked slow {part}."
         )
+    if busy := sum(one.code == "busy_host" for one in passed):
+        yield (
+            f"Passed {counted(busy, 'case')} on the quickest rounds alone: "
+            "see the rows marked busy host."
+        )
     if unproven := sum(one.code == "unproven" for one in passed):
         yield (
             f"Passed {counted(unproven, 'case')} with a slowdown that is unproven: see the rows so "
