@@ -76,22 +76,37 @@ def room_bytes(device: torch.device) -> int:
     """Return how much could still be allocated on a device."""
     if device.type != "cuda":
         return _HOST_ROOM_BYTES
+    cached = _torch_bytes("reserved", device) - _torch_bytes("allocated", device)
+    return int(torch.cuda.mem_get_info(device)[0] + cached)
+
+
+def _torch_bytes(kind: str, device: torch.device) -> int:
+    if device.type != "cuda" or not torch.cuda.is_initialized():
+        return 0
     # Not memory_reserved and memory_allocated, each of which flattens all of the statistics.
-    stats = torch.cuda.memory_stats_as_nested_dict(device)
-    reserved, used = (
-        stats[f"{kind}_bytes"]["all"]["current"] for kind in ("reserved", "allocated")
-    )
-    return int(torch.cuda.mem_get_info(device)[0] + reserved - used)
+    return int(torch.cuda.memory_stats_as_nested_dict(device)[f"{kind}_bytes"]["all"]["current"])
 
 
-def fits(size: int, device: torch.device, copies: int = 0, beside: int = 0) -> bool:
-    return size * max(copies, _SHARE_OF_ROOM) + beside <= room_bytes(device)
+class Room:
+    """Asks the driver once, which takes a millisecond, and then follows what torch allocates."""
+
+    def __init__(self) -> None:
+        self._totals: dict[torch.device, int] = {}
+
+    def bytes_on(self, device: torch.device) -> int:
+        used = _torch_bytes("allocated", device)
+        if device not in self._totals:
+            self._totals[device] = room_bytes(device) + used
+        return self._totals[device] - used
+
+    def fits(self, size: int, device: torch.device, copies: int = 0, beside: int = 0) -> bool:
+        return size * max(copies, _SHARE_OF_ROOM) + beside <= self.bytes_on(device)
 
 
 def backup(tensor: torch.Tensor) -> torch.Tensor:
     """Copy a tensor, to the host if its GPU is short of room."""
     # Asking for the free memory costs more than copying a small tensor.
-    stays = tensor.nbytes < _CHUNK_BYTES or fits(tensor.nbytes, tensor.device)
+    stays = tensor.nbytes < _CHUNK_BYTES or Room().fits(tensor.nbytes, tensor.device)
     return tensor.to(tensor.device if stays else "cpu", copy=True)
 
 

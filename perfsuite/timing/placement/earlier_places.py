@@ -12,7 +12,8 @@ from perfsuite.timing import memory
 
 
 class EarlierPlaces:
-    def __init__(self) -> None:
+    def __init__(self, room: memory.Room) -> None:
+        self._room = room
         self._places: deque[list[torch.Tensor]] = deque()
 
     @property
@@ -27,7 +28,7 @@ class EarlierPlaces:
         places = self._places
         places.append(place)
         for device, size in sizes.items():
-            while places and not memory.fits(size, device, len(places), workspace_bytes):
+            while places and not self._room.fits(size, device, len(places), workspace_bytes):
                 places.popleft()
 
     def add_gap(self, size: int, device: torch.device) -> None:

@@ -15,7 +15,8 @@ from perfsuite.timing.state.allocations import Allocation
 class Mover:
     def __init__(self, allocations: Sequence[Allocation]) -> None:
         self._allocations = allocations
-        self._earlier_places = EarlierPlaces()
+        self._room = memory.Room()
+        self._earlier_places = EarlierPlaces(self._room)
         self._gaps = Gaps()
         self.short_of_memory = False
 
@@ -41,11 +42,11 @@ class Mover:
         needed += sum(output.nbytes for output in outputs if memory.has_plain_storage(output))
         device = max(movable, key=lambda allocation: allocation.size).home.device
         on_gpu = [one.size if one.home.is_cuda else 0 for one in movable]
-        gaps = self._gaps.before(on_gpu, memory.room_bytes(device))
+        gaps = self._gaps.before(on_gpu, self._room.bytes_on(device))
         sizes[device] += needed + sum(gaps.values())
         place = [*(allocation.live for allocation in movable), *outputs, *fillers]
         self._earlier_places.add(place, sizes, workspace_bytes)
-        if not (self._earlier_places.leave_room or memory.fits(needed, device)):
+        if not (self._earlier_places.leave_room or self._room.fits(needed, device)):
             self.short_of_memory = True
             return
         for index, allocation in enumerate(movable):

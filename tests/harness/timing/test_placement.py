@@ -147,3 +147,14 @@ def test_a_stack_size_that_cannot_be_put_back_is_an_error(driver):
     driver.refused_sizes = (2048,)
     with pytest.raises(RuntimeError, match="set back to 2048 bytes: OUT_OF_MEMORY"):
         local_memory.displace()
+
+
+def test_the_room_follows_torchs_allocations_without_asking_the_driver_again(monkeypatch):
+    held, asked = {"reserved": 30, "allocated": 20}, []
+    monkeypatch.setattr(memory, "_torch_bytes", lambda kind, device: held[kind])
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: asked.append(device) or (70, 0))
+    room, gpu = memory.Room(), torch.device("cuda:0")
+    assert room.bytes_on(gpu) == 80
+    held.update(reserved=60, allocated=55)
+    assert (room.bytes_on(gpu), room.fits(11, gpu), room.fits(12, gpu)) == (45, True, False)
+    assert asked == [gpu]
