@@ -1,16 +1,12 @@
 import json
 import textwrap
+from importlib import import_module
 
 import pytest
-import scipy.special  # noqa: F401
 import simulated_clock
-import torch._inductor.runtime.triton_heuristics  # noqa: F401
 from hypothesis import settings
 
-# pytester forgets what an inner run imports, and extension modules cannot be imported twice.
-import perfsuite.codegen.records
-import perfsuite.plugin.cliffs.searching
-import perfsuite.timing.measuring
+import perfsuite
 from perfsuite.report.rows import json_report
 from perfsuite.store.runs import read_run
 
@@ -57,6 +53,22 @@ class Scratch:
     def baselines(self):
         paths = (self.root / "baselines").rglob("*.json")
         return {path.relative_to(self.root).as_posix(): path.read_bytes() for path in paths}
+
+
+@pytest.fixture(scope="session", autouse=True)
+def extension_modules():
+    """pytester forgets what an inner run imports, and these cannot be imported twice.
+
+    They are not imported above, since `perfsuite run` loads this file too, in each process.
+    """
+    for name in (
+        "scipy.special",
+        "torch._inductor.runtime.triton_heuristics",
+        "perfsuite.codegen.records",
+        "perfsuite.plugin.cliffs.searching",
+        "perfsuite.timing.measuring",
+    ):
+        import_module(name)
 
 
 @pytest.fixture
