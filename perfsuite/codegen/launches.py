@@ -80,7 +80,8 @@ class _Launch:
 
 
 class _Interceptor:
-    def __init__(self, card: Device, undo: ExitStack) -> None:
+    def __init__(self, card: Device, undo: ExitStack, *, to_launch: bool) -> None:
+        self._to_launch = to_launch
         self._capability, self._sm_count, self._undo = card.capability, card.sm_count, undo
         self._binders: dict[int, Any] = {}
         self._config = ""
@@ -132,6 +133,8 @@ class _Interceptor:
 
     def _compile(self, kernel: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Code:
         compiled = triton_api.compile_in_fork(kernel, args, kwargs)
+        if self._to_launch:
+            triton_api.build_host_stub(compiled)
         unlaunched = Launch(0, 0, self._sm_count, binary.triton_settings(compiled))
         return replace(binary.triton_code(compiled, self._capability), launch=unlaunched)
 
@@ -144,14 +147,19 @@ class _Interceptor:
 
 
 def compile_launcher(
-    fn: Callable[..., object], args: tuple[object, ...], kwargs: Mapping[str, object], card: Device
+    fn: Callable[..., object],
+    args: tuple[object, ...],
+    kwargs: Mapping[str, object],
+    card: Device,
+    launched_on: Sequence[int] = (),
 ) -> Compiled:
+    """For a capability in `launched_on`, Triton's cache gets all that a real launch needs."""
     if triton.knobs.runtime.interpret:
         raise InputError("Kernels cannot be compiled while TRITON_INTERPRET is set.")
     tensors = [leaf for leaf in leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
     place = tensors[0].device if tensors else torch.device("meta")
     with ExitStack() as undo:
-        interceptor = _Interceptor(card, undo)
+        interceptor = _Interceptor(card, undo, to_launch=card.capability in launched_on)
         with (
             OperatorCounter(place) as counter,
             standing_in_for(card, place),

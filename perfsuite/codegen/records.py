@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from itertools import chain
 from pathlib import Path
 
@@ -25,10 +25,11 @@ def of_launcher(
     fn: Callable[..., object],
     args: tuple[object, ...],
     kwargs: Mapping[str, object],
+    launched_on: Sequence[int] = (),
 ) -> CodeRecord:
     record = replace(blank, inputs=describe(args, kwargs, placed=False))
     try:
-        compiled = compile_launcher(fn, args, kwargs, TARGETS[blank.device])
+        compiled = compile_launcher(fn, args, kwargs, TARGETS[blank.device], launched_on)
     except (cuda_source.CompileError, binary.UnreadableBinaryError) as error:
         return replace(record, fault=str(error))
     kernels, ruled_out, used_triton, operators = compiled

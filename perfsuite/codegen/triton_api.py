@@ -1,7 +1,7 @@
 """All that compiling for a target uses of Triton beyond its documented interface."""
 
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from importlib import import_module
 from types import SimpleNamespace
 from typing import Any
@@ -89,6 +89,14 @@ def prepare_to_fork() -> None:
 def compile_in_fork(kernel: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     kernel.device_caches.clear()  # of a real GPU
     return _RUN(kernel, *args, grid=None, warmup=True, **kwargs)
+
+
+def build_host_stub(compiled: Any) -> None:
+    """Before 3.7, a kernel's first launch compiles C for its signature, for a third of a second."""
+    if triton_release.installed() < (3, 7):
+        with suppress(Exception):  # such as a missing C compiler, which that launch reports
+            driver = import_module("triton.backends.nvidia.driver")
+            driver.CudaLauncher(compiled.src, compiled.metadata)
 
 
 def as_method(function: Callable[..., object]) -> Callable[..., object]:

@@ -4,6 +4,7 @@ import ctypes
 import functools
 import os
 import uuid
+from typing import Any
 
 from perfsuite.gpu import cuda_driver
 
@@ -11,16 +12,31 @@ from perfsuite.gpu import cuda_driver
 @functools.cache
 def visible_gpus() -> tuple[str, ...]:
     """Return their UUIDs in torch's order, which follows CUDA_VISIBLE_DEVICES."""
+    found = (cuda_driver.api().cuDeviceGetUuid(one)[1] for one in _devices())
+    return tuple(str(uuid.UUID(bytes=one.bytes)) for one in found)
+
+
+def capabilities() -> list[int]:
+    """Return those of the visible GPUs, each once, such as 90."""
+
+    def part(name: str, device: Any) -> int:
+        driver = cuda_driver.api()
+        which = getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_{name}")
+        return driver.cuDeviceGetAttribute(which, device)[1] or 0
+
+    return sorted({10 * part("MAJOR", one) + part("MINOR", one) for one in _devices()})
+
+
+def _devices() -> list[Any]:
     try:
         driver = cuda_driver.api()
         (failed,) = driver.cuInit(0)
     except (ImportError, OSError, RuntimeError):  # there is no driver
-        return ()
+        return []
     if failed:
-        return ()
+        return []
     _, count = driver.cuDeviceGetCount()
-    devices = (driver.cuDeviceGet(index)[1] for index in range(count))
-    return tuple(str(uuid.UUID(bytes=driver.cuDeviceGetUuid(one)[1].bytes)) for one in devices)
+    return [driver.cuDeviceGet(index)[1] for index in range(count)]
 
 
 def has_context() -> bool:

@@ -3,7 +3,7 @@
 import functools
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -74,8 +74,11 @@ class CompiledCode:
 class Codegen:
     """Compiles and inspects kernels for one test. It needs no GPU."""
 
-    def __init__(self, judge: TestJudge, session: TargetSession, test_file: Path) -> None:
+    def __init__(
+        self, judge: TestJudge, session: TargetSession, test_file: Path, launched_on: Sequence[int]
+    ) -> None:
         self._judge, self._session, self._test_file = judge, session, test_file
+        self._launched_on = launched_on
 
     def compile(
         self,
@@ -119,7 +122,9 @@ class Codegen:
             launcher = callable(fn) and not hasattr(fn, "arg_names")  # a bare kernel has these
             require(launcher, "fn", "a function that launches kernels, or CUDA C++", fn)
             require(not folders and not macros, "With include_dirs or defines, fn", "CUDA C++", fn)
-            build = functools.partial(records.of_launcher, blank, fn, args, keywords)
+            build = functools.partial(
+                records.of_launcher, blank, fn, args, keywords, self._launched_on
+            )
         if self._session.target not in (None, target):
             # No case of this process, so it is compiled only if the test looks at it.
             return self._result(functools.cache(lambda: _kernels_of(build())), other=target)

@@ -126,7 +126,8 @@ def perf(request: pytest.FixtureRequest) -> Perf:
 def codegen(request: pytest.FixtureRequest) -> Codegen:
     """Compile with `codegen.compile(fn, *args, target=)`. Each is judged against its baseline."""
     judge = request.config.stash[_OUTCOMES].judge_for(request.node)
-    return Codegen(judge, targets.session_of(request.config), request.path)
+    session = targets.session_of(request.config)
+    return Codegen(judge, session, request.path, workers.launched_later(request.config))
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -18,7 +18,7 @@ _MAX_REPLACEMENTS = 10_000
 # The other schedulers give a crashed test to the next worker, which would crash in its turn.
 _MOVING_ON = ("no", "load", "worksteal")
 _FOLDER, _REPLACEABLE = "perfsuite_folder", "perfsuite_replaceable"
-_COMPILES_FIRST = "perfsuite_compiles_first"
+_COMPILES_FIRST, _CAPABILITIES = "perfsuite_compiles_first", "perfsuite_capabilities"
 COMPILERS = "perfsuite_compilers"  # how many there are, in the settings of each
 _DEBUGGING = (
     *("collectonly", "help", "setuponly", "setupplan", "setupshow"),
@@ -75,6 +75,11 @@ def is_compiler(worker: Any) -> bool:
     return COMPILERS in getattr(worker, "workerinput", ())
 
 
+def launched_later(config: pytest.Config) -> list[int]:
+    """Return the capabilities for which another worker may launch what this one compiles."""
+    return list(worker_input(config)[_CAPABILITIES]) if is_compiler(config) else []
+
+
 def is_alone(config: pytest.Config) -> bool:
     """Tell whether no other worker can be running a test."""
     return not is_worker(config) or worker_input(config)["workercount"] == 1
@@ -110,6 +115,7 @@ class WorkerSetup:
         node.workerinput[_COMPILES_FIRST] = compiles_first(node.config)
         if count := getattr(node.gateway.spec, COMPILERS):
             node.workerinput |= {COMPILERS: count, "workercount": count}
+            node.workerinput[_CAPABILITIES] = cards.capabilities() if usable_gpus() else []
 
     def pytest_unconfigure(self) -> None:
         if self.folder:

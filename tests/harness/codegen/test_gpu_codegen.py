@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 import torch
+import triton
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
@@ -58,6 +59,18 @@ def test_offline_facts_are_those_of_the_launched_kernel(name):
     # These three come from the GPU's own record of the launch, not from the binary.
     assert (launched.registers, launched.shared_bytes) == (offline.registers, offline.shared_bytes)
     assert torch.Size(launched.block).numel() == offline.threads
+
+
+def test_a_kernel_that_was_compiled_to_be_launched_needs_no_c_compiler(tmp_path, monkeypatch):
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    x, device = torch.randn(4096, device="cuda", dtype=torch.float64), current_device()
+    triton.runtime.driver.active.get_current_target()  # the driver has a C module of its own
+    launcher = elementwise.relu_scale_bias
+    compile_launcher(launcher, (x.to("meta"), 1.5, 0.25), {}, device, [device.capability])
+    monkeypatch.setenv("CC", "false")
+    torch.testing.assert_close(
+        launcher(x, 1.5, 0.25), torch.relu(x) * 1.5 + 0.25, atol=1e-5, rtol=0
+    )
 
 
 @functools.cache

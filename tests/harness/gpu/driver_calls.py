@@ -51,6 +51,7 @@ def main(bindings):
     # NVRTC would look for its cache in the driver.
     cuda_source._compile_file = lambda *_: Cubin(b"\x7fELF", "nvrtc", "12.9")
     print(*cards.visible_gpus())
+    print("capabilities", *cards.capabilities())
     device = query.current_device()
     print(f"{device.clock_hz:g} Hz, {device.memory_bandwidth:g} B/s")
     trial.main()

@@ -23,6 +23,8 @@ CUresult cuDeviceGetUuid_v2(CUuuid* uuid, CUdevice device) {
 }
 
 CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute which, CUdevice device) {
+  if (which == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) return *value = device == 10 ? 9 : 8, 0;
+  if (which == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR) return *value = device == 10 ? 0 : 6, 0;
   *value = which == CU_DEVICE_ATTRIBUTE_CLOCK_RATE                ? 1980000
            : which == CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE       ? 2619000
            : which == CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH ? 5120

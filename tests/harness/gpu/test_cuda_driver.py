@@ -17,6 +17,8 @@ HERE = Path(__file__).parent
 CALLS = """\
 cuInit 0
 00000000-0000-0000-0000-00000000000a 00000000-0000-0000-0000-00000000000b
+cuInit 0
+capabilities 86 90
 1.98e+09 Hz, 3.35232e+12 B/s
 cuInit 0
 cuDevicePrimaryCtxRetain 10

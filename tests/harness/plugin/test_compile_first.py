@@ -105,6 +105,38 @@ def test_nothing_compiles_beside_another_gpus_timed_test(run):
     assert_compiled_first(turns, [0])
 
 
+ONE_GPU = """
+from perfsuite.plugin.xdist import workers
+
+workers.usable_gpus, workers.cards.capabilities = lambda: 1, lambda: [90]
+"""
+STUBS = """
+import torch
+from perfsuite.codegen import triton_api
+from perfsuite.kernels.elementwise import relu_scale_bias
+
+triton_api.build_host_stub = lambda kernel: open(f"stub-{kernel.metadata.target.arch}", "x")
+
+@pytest.mark.parametrize("target", ["sm_80", "sm_90"])
+def test_kernel(codegen, target):
+    codegen.compile(relu_scale_bias, torch.empty(4096, device="meta"), 1.5, 0.5, target=target)
+"""
+
+
+@pytest.mark.parametrize(("arguments", "stubs"), [([], ["stub-90"]), (["-n1"], [])])
+def test_compilers_prepare_launches_for_this_gpu_alone(run, scratch, arguments, stubs):
+    said, _ = run(*arguments, on_import=STUBS, conftest=ONE_GPU, CORES="2")
+    assert "17 passed" in said
+    assert [path.name for path in scratch.root.glob("stub-*")] == stubs
+
+
+@pytest.mark.parametrize(("imports", "early"), [("torch, triton", True), ("torch", False)])
+def test_the_waiting_worker_imports_the_timer_unless_that_would_load_triton(run, imports, early):
+    test = f"def test_loaded(): assert ('torch._dynamo' in sys.modules) == {early}"
+    said, _ = run(on_import=f"import sys, {imports}\n{test}", CORES="2")
+    assert "16 passed" in said
+
+
 def test_a_run_says_what_keeps_it_from_using_every_core(run):
     said, _ = run(conftest="def pytest_unconfigure(): pass\n")
     assert "not compiling on every core, since conftest acts when the session ends" in said
