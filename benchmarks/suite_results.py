@@ -30,10 +30,14 @@ def printed(name: str) -> str:
 def live_runs() -> Iterator[str]:
     yield "## Live runs"
     yield """
-`python -m benchmarks.live_runs`, on two H200s that were new to the shipped baselines. The second
-had a busy host.
+`python -m benchmarks.live_runs`: every strict run that was made with the present judge. On the
+H100 80GB HBM3 that the shipped baselines are from, with warm caches:
 """
     yield f"```text{printed('live_runs')}```"
+    yield """
+On an H200 that was new to them, with empty caches and a busy host:
+"""
+    yield f"```text{printed('live_runs_elsewhere')}```"
 
 
 def time_to_verdict() -> Iterator[str]:
@@ -42,13 +46,19 @@ def time_to_verdict() -> Iterator[str]:
 `python -m benchmarks.time_to_verdict --perf-strict`, once, on an H200 that was new to the shipped
 baselines. Each row starts with empty caches, so a case's time includes its first call."""
     yield printed("time_to_verdict")
+    yield """\
+The first row predates the launches and imports that are prepared beside the compile tests, whose
+gain is unmeasured. On a busy host, under a sampling profiler, it took 296 s: 131 for rounds, of
+which about 38 rest the GPU; 58 for first calls, mostly torch.compile, cuDNN's plans and Triton's
+launchers on one core; 33 for compile tests; 27 for checks and surveys before timing; and 22 to
+start its processes."""
 
 
 def timer() -> Iterator[str]:
     yield "## The timer beside other tools"
     yield """
 `python -m benchmarks.peers 4`, on an H100 80GB HBM3. Median µs and, in brackets, the range over
-four processes. They were timed by version 1 of the timing procedure, which made fewer checks."""
+four processes."""
     yield printed("peers")
     yield """\
 A kernel's record includes its start and end, which add under 1 µs. `do_bench` and pytest-benchmark
@@ -73,7 +83,7 @@ def suite() -> Iterator[str]:
     yield "## The suite's effects"
     yield f"""
 `python -m benchmarks.ratios {EXAMPLE_RUN}`, a run on an H100 80GB HBM3. A ratio is the
-peer's time over ours. The run predates the attention and block-scaled kernels of the table above.
+peer's time over ours.
 
 | Kernel | Beside | Geometric mean | Least |
 |---|---|---|---|"""
