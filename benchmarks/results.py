@@ -73,6 +73,8 @@ GPU are not. The terms for memory and power, and the weight of the GPU's prior, 
 H100s, and so was the least gain for `machine_may_hide`. The terms of other models, and the term for
 placement, were fitted to five of the seven H200s, whose matrix products differ by up to 9%. Four had
 busy hosts, and the rule for quiet rounds was made on three of those.
+The rows for a new H100 leave out the pinned download, which only one of them has timed by the
+present procedure: against the others' older times it is `slower`, and 14% of the runs would fail.
 Drawing rounds cannot show a time that a run never saw, and most quiet cases have five rounds."""
 
 
