@@ -5,18 +5,15 @@ find in Triton's cache whatever kernels the two kinds of test share.
 """
 
 import json
-import sys
 import time
 from collections import deque
 from collections.abc import Sequence
-from importlib import import_module
 from typing import Any, NamedTuple
 
 import pytest
 from xdist.scheduler import LoadScheduling
 
 from perfsuite.hardware.cores import usable_cores
-from perfsuite.plugin import markers
 from perfsuite.plugin.overlap import Overlap, compiles_alone
 from perfsuite.plugin.progress import Progress
 from perfsuite.plugin.xdist import workers, xdist_private
@@ -27,7 +24,6 @@ _MIN_TESTS_EACH = 4
 # xdist's workers hold a test back until they know the next.
 _QUEUED = 2
 _LISTING = "only-compile.json"
-_FOR_TIMING = ("perfsuite.timing.measuring", "scipy.special", "torch._dynamo")
 
 
 class _Listing(NamedTuple):
@@ -41,7 +37,6 @@ class CompileFirst:
 
     def __init__(self, config: pytest.Config) -> None:
         self._config, self._began = config, time.monotonic()
-        self._waits = False
 
     @pytest.hookimpl(tryfirst=True)  # before xdist tells the controller
     def pytest_collection_finish(self, session: pytest.Session) -> None:
@@ -50,18 +45,8 @@ class CompileFirst:
         overlap = self._config.pluginmanager.get_plugin(Overlap.NAME)
         tests = [at for at, item in enumerate(session.items) if overlap and compiles_alone(item)]
         objection = overlap.objection(session) if overlap and tests else None
-        self._waits = bool(tests) and not objection
         listing = _Listing(tests, time.monotonic() - self._began, objection)
         write_text(workers.shared_folder(self._config) / _LISTING, json.dumps(listing))
-
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_runtestloop(self, session: pytest.Session) -> None:
-        """While the compilers work, import what the timed tests will."""
-        # Not if the project has put off importing these, which read variables as they load.
-        loaded = {"torch", "triton"} <= sys.modules.keys()
-        if self._waits and loaded and any(map(markers.is_timed, session.items)):
-            for name in _FOR_TIMING:
-                import_module(name)
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_make_scheduler(self, config: pytest.Config, log: Any) -> Any:

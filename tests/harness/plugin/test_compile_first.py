@@ -130,10 +130,9 @@ def test_compilers_prepare_launches_for_this_gpu_alone(run, scratch, arguments, 
     assert [path.name for path in scratch.root.glob("stub-*")] == stubs
 
 
-@pytest.mark.parametrize(("imports", "early"), [("torch, triton", True), ("torch", False)])
-def test_the_waiting_worker_imports_the_timer_unless_that_would_load_triton(run, imports, early):
-    test = f"def test_loaded(): assert ('torch._dynamo' in sys.modules) == {early}"
-    said, _ = run(on_import=f"import sys, {imports}\n{test}", CORES="2")
+def test_the_waiting_worker_loads_nothing_that_a_fixture_may_yet_configure(run):
+    test = "def test_unloaded(): assert 'torch._dynamo' not in sys.modules"
+    said, _ = run(on_import=f"import sys, torch, triton\n{test}", CORES="2")
     assert "16 passed" in said
 
 
