@@ -30,8 +30,8 @@ def printed(name: str) -> str:
 def live_runs() -> Iterator[str]:
     yield "## Live runs"
     yield """
-`python -m benchmarks.live_runs`: every strict run that was made with the present judge. On the
-H100 80GB HBM3 that the shipped baselines are from, with warm caches:
+`python -m benchmarks.live_runs`, on the H100 80GB HBM3 that the shipped baselines are from, with
+warm caches. A run of 359 cases leaves out the compile tests.
 """
     yield f"```text{printed('live_runs')}```"
     yield """
@@ -47,11 +47,9 @@ def time_to_verdict() -> Iterator[str]:
 baselines. Each row starts with empty caches, so a case's time includes its first call."""
     yield printed("time_to_verdict")
     yield """\
-The first row predates the launches and imports that are prepared beside the compile tests, whose
-gain is unmeasured. On a busy host, under a sampling profiler, it took 296 s: 131 for rounds, of
-which about 38 rest the GPU; 58 for first calls, mostly torch.compile, cuDNN's plans and Triton's
-launchers on one core; 33 for compile tests; 27 for checks and surveys before timing; and 22 to
-start its processes."""
+Three quarters of a first run are its timed cases, which take turns. They include torch.compile and
+cuDNN's plans, on one core. The figure lacks the gain from building Triton's launchers beside the
+compile tests, which is unmeasured."""
 
 
 def timer() -> Iterator[str]:

@@ -1,18 +1,20 @@
 """Judges a host-timed call again, by the rounds that other work on the CPU left alone.
 
 Such work only ever adds time, and comes in bursts. A call then takes one of two times, in a mix
-that differs from run to run, while the quicker of them stays put.
+that differs from run to run, while the quicker of them stays put. No burst is taken to slow a call
+by more than it slows the CPU's control.
 """
 
 import math
 from collections.abc import Callable, Sequence
+from statistics import quantiles
 
 from msgspec.structs import replace
 
 from perfsuite.judge import sampling, thresholds
 from perfsuite.model import statistics
 from perfsuite.model.arithmetic import Difference
-from perfsuite.model.reasons import Reason
+from perfsuite.model.reasons import Reason, ReasonCode
 from perfsuite.model.records import Record
 from perfsuite.model.verdicts import Judgement
 
@@ -32,25 +34,33 @@ def with_quiet_rounds(
     cpu_ratio: float,
 ) -> Judgement:
     """They may clear a case in doubt, or cast doubt on one that passed. They never convict."""
-    in_doubt = judgement.code in ("too_noisy", "machine_may_explain")
-    passed = judgement.verdict in ("same", "faster")
-    old_was_busier = math.log(cpu_ratio) < -thresholds.CLEAR_GAIN
-    if not (in_doubt or (passed and old_was_busier)):
+    first, tolerance = judgement.arithmetic, judgement.tolerance or 0
+    if first is None or not all("CPU" in one.controls_us for one in (*old, *new)):
         return judgement
-    # Leaving out the new side's slow rounds favours it, so that takes a sign of a busy host.
-    kept = [_quickest(one) if passed or _was_busy(one) else one for one in new]
-    change, tolerance = compare(list(map(_quickest, old)), kept), judgement.tolerance or 0
-    figures = thresholds.arithmetic(change, tolerance)
-    code = thresholds.decide(figures, tolerance)
-    times_us = {"time_us": change.new.time_us, "other_us": change.old.time_us}
-    if in_doubt and code in ("unchanged", "faster"):
-        reasons, settled = (Reason("busy_host", figures=times_us),), sampling.is_settled(figures)
-        return replace(judgement, verdict="same", reasons=reasons, settled=settled)
-    if passed and code == "slower":
-        reasons = (Reason("old_busy_host", figures=times_us),)
-        doubted = replace(judgement, verdict="inconclusive", reasons=reasons)
-        return replace(doubted, accepted_by=None, settled=False)
+    quiet_old, old_us = list(map(_quickest, old)), first.difference.old.time_us
+    if judgement.code in ("too_noisy", "machine_may_explain"):
+        old_cpu_us = min(one.controls_us["CPU"] for one in old)
+        kept = [_quickest(one) if _was_busy(one, old_cpu_us) else one for one in new]
+        figures = thresholds.arithmetic(compare(quiet_old, kept), tolerance)
+        # A baseline that was busy throughout has no quiet rounds to set beside these.
+        was_quiet = old_cpu_us < QUIET_WITHIN * _cpu_range_us(new[-1])[0]
+        alike = was_quiet or QUIET_WITHIN * figures.difference.old.time_us < old_us
+        if alike and thresholds.decide(figures, tolerance) in ("unchanged", "faster"):
+            cleared = replace(judgement, verdict="same", settled=sampling.is_settled(figures))
+            return _because(cleared, "busy_host", figures.difference)
+    elif judgement.verdict in ("same", "faster") and math.log(cpu_ratio) < -thresholds.CLEAR_GAIN:
+        change = compare(quiet_old, list(map(_quickest, new)))
+        figures = thresholds.arithmetic(change, tolerance, first.expected)
+        over_any_burst = change.new.time_us > old_us * cpu_ratio * (1 + tolerance)
+        if over_any_burst and thresholds.decide(figures, tolerance) == "slower":
+            doubted = replace(judgement, verdict="inconclusive", accepted_by=None, settled=False)
+            return _because(doubted, "old_busy_host", change)
     return judgement
+
+
+def _because(judgement: Judgement, code: ReasonCode, change: Difference) -> Judgement:
+    times_us = {"time_us": change.new.time_us, "other_us": change.old.time_us}
+    return replace(judgement, reasons=(Reason(code, figures=times_us),))
 
 
 def _quickest(record: Record) -> Record:
@@ -58,7 +68,21 @@ def _quickest(record: Record) -> Record:
     return replace(record, rounds=tuple(one for one in record.rounds if one.time_us <= limit_us))
 
 
-def _was_busy(record: Record) -> bool:
-    readings_us = [us for one in record.rounds if (us := one.state.controls_us.get("CPU"))]
-    least = MIN_CONTROL_SPREAD * statistics.stdev(record.times_us)
-    return bool(readings_us) and statistics.stdev(readings_us) >= least
+def _cpu_readings_us(record: Record) -> list[float]:
+    return sorted(us for one in record.rounds if (us := one.state.controls_us.get("CPU")))
+
+
+def _cpu_range_us(record: Record) -> tuple[float, float]:
+    """Return the quickest reading and the upper quartile, since a stray one is only ever slow."""
+    readings_us = _cpu_readings_us(record)
+    return readings_us[0], readings_us[3 * len(readings_us) // 4]
+
+
+def _was_busy(record: Record, old_cpu_us: float) -> bool:
+    """Leaving out the new side's slow rounds favours it, so the CPU must account for them."""
+    times_us, (least_us, busy_us) = record.times_us, _cpu_range_us(record)
+    varies = statistics.stdev(_cpu_readings_us(record))
+    if len(times_us) < 2 or varies < MIN_CONTROL_SPREAD * statistics.stdev(times_us):
+        return False
+    most_us = statistics.estimate(_quickest(record).times_us).value * busy_us
+    return quantiles(times_us, method="inclusive")[2] <= most_us / min(least_us, old_cpu_us)

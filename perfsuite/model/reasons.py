@@ -122,6 +122,7 @@ CauseKind = Literal[
 ]
 ALL_ELSE_EQUAL = ("nothing", "only_driver", "only_versions")
 
+BY_QUIET_ROUNDS = ("busy_host", "old_busy_host")
 SLOWER_TIMES = ("slower", "slower_kernel", "slower_host")
 # What came of timing the autotuner's choice in the baseline again.
 ChoiceFinding = Literal["as_fast", "slower", "unclear", "withdrawn", "failed"]
@@ -136,7 +137,7 @@ _FIGURES = {
     "near_min_share": _OF_SHARE,
     "missed_speedup": _OF_SPEEDUP,
     "near_speedup": _OF_SPEEDUP,
-    **dict.fromkeys(("busy_host", "old_busy_host"), ("time_us", "other_us")),
+    **dict.fromkeys(BY_QUIET_ROUNDS, ("time_us", "other_us")),
 }
 _NUMERIC = ("syncs", "peak_memory", "counter", "spills", "shared_memory", "occupancy", "clock")
 TIMES_OF_PARTS = ("kernel_time", "host_time", "host_time_other_cpu")

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from perfsuite.judge.thresholds import CONTROL_ERROR
 from perfsuite.model.arithmetic import Arithmetic, Part, SideNoise
-from perfsuite.model.reasons import TIMES_OF_PARTS
+from perfsuite.model.reasons import BY_QUIET_ROUNDS, TIMES_OF_PARTS
 from perfsuite.model.records import Record
 from perfsuite.model.verdicts import Case
 from perfsuite.report import part_explanation
@@ -42,6 +42,10 @@ def _explanation(case: Case) -> Iterator[Line]:
         rows += _arithmetic(judgement.arithmetic, judgement.tolerance, on_gpu=on_gpu)
     elif isinstance(case.record, Record) and judgement.interval:
         rows.append(("arithmetic", "not in this run file; perfsuite compare judges it afresh"))
+    for reason in (one for one in judgement.reasons if one.code in BY_QUIET_ROUNDS):
+        now_us, was_us = reason.figures["time_us"], reason.figures["other_us"]
+        change = f"100 × ln({now_us:.6g} ÷ {was_us:.6g}) = {_signed(math.log(now_us / was_us))}"
+        rows.append(("quiet rounds", f"{change}, which decides"))
     if judgement.kernel_arithmetic:
         rows += part_explanation.of_kernels(judgement.kernel_arithmetic)
     if judgement.host_arithmetic:

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator, Sequence
 
 from perfsuite.model.breakdown import kernel_rounds_us
+from perfsuite.model.reasons import BY_QUIET_ROUNDS
 from perfsuite.model.records import Record
 from perfsuite.model.verdicts import Case, Judgement
 from perfsuite.report.causes import cause_text
@@ -56,7 +57,7 @@ def _evidence(case: Case) -> Iterator[str]:
         yield from _rounds_of_part(record, judgement)
     elif isinstance(record, Record) and judgement.verdict in ("slower", "inconclusive"):
         yield f"  rounds, µs: {' '.join(map(figure, record.times_us))}"
-        if judgement.interval:
+        if judgement.interval and judgement.code not in BY_QUIET_ROUNDS:
             low, high = judgement.interval
             yield f"  change, 99.9% interval: {low - 1:+.1%} to {high - 1:+.1%}"
         if judgement.unknown_card:

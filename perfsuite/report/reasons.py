@@ -22,7 +22,7 @@ _FIXED = {
     "old_timer_fallback": "the events timer had to stand in for OLD, because {}",
 }
 _OF_QUIET_ROUNDS = {
-    "busy_host": "is unchanged in the rounds that a busy host left alone",
+    "busy_host": "is no slower in the rounds that a busy host left alone",
     "old_busy_host": "a busy host slowed its baseline, and the quickest rounds are slower now",
 }
 

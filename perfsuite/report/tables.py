@@ -200,6 +200,8 @@ def _threshold_labels(case: Case, record: Record) -> list[str]:
         return [f"unproven: {'new GPU' if judgement.unknown_card else 'within its noise'}"]
     if judgement.code == "busy_host":
         return ["busy host"]
+    if judgement.code == "old_busy_host":
+        return ["baseline from a busy host"]
     # A run of format 1 has no arithmetic, and widened its tolerance instead.
     name, limit = ("detects", judgement.detectable)
     if not judgement.arithmetic:

@@ -13,6 +13,7 @@ from perfsuite.judge.timing import judge
 from perfsuite.model.baselines import baseline_from
 from perfsuite.model.records import GpuState, Round
 from perfsuite.report import tables, text
+from perfsuite.report.explanation import explanations
 from perfsuite.report.reasons import sentence
 
 HOST = replace(METHOD, timer="host")
@@ -52,7 +53,7 @@ def test_a_pass_on_the_quiet_rounds_is_shown_and_not_recorded():
         True,
         False,
     )
-    assert sentence(case.judgement).startswith("is unchanged in the rounds that a busy host left")
+    assert sentence(case.judgement).startswith("is no slower in the rounds that a busy host left")
     assert tables.reservations(case) == ["on a busy host"]
     assert "busy host" in tables.labels(case, mark_unchecked=False)
     assert list(text.passing_remarks([case])) == [
@@ -62,18 +63,39 @@ def test_a_pass_on_the_quiet_rounds_is_shown_and_not_recorded():
 
 def test_a_baseline_from_a_busy_host_does_not_pass_a_slowdown_as_a_gain():
     update = gate.Policy(update=frozenset({"new", "faster", "slower"}))
-    case = decided(timed(100, 0.9, burst=3, seed=1), timed(150, 0), update)
+    case = decided(timed(100, 0.9, burst=3, cpu_burst=3, seed=1), timed(150, 0), update)
     (reason,) = case.judgement.reasons
     assert (case.judgement.verdict, reason.code) == ("inconclusive", "old_busy_host")
     assert reason.figures == pytest.approx({"time_us": 150, "other_us": 100}, rel=0.03)
     assert "a busy host slowed its baseline" in sentence(case.judgement)
+    assert "baseline from a busy host" in tables.labels(case, mark_unchecked=False)
+    (row,) = (line.text for line in explanations([case]) if "quiet rounds" in line.text)
+    assert float(row.split("= ")[1].split(",")[0]) == pytest.approx(40.5, abs=3)
     assert not case.recorded
+
+
+def test_a_baseline_that_was_busy_throughout_clears_nothing():
+    assert decided(timed(100, 1, seed=1), timed(180, 0.5)).outcome == "failed"
+
+
+def test_two_lucky_rounds_are_no_sign_that_the_baselines_host_was_busy():
+    old = timed(60, 0.95, burst=100 / 60, cpu_burst=1.13, seed=1)
+    assert decided(old, timed(90, 0)).judgement.code == "unchanged"
+
+
+def test_a_faster_cpu_takes_away_no_allowance_for_a_slower_link():
+    def over_link(time_us, cpu, link):
+        state = GpuState(controls_us={"CPU": cpu, "pinned download": link})
+        return record(time_us, method=HOST, state=state, link_shares={"pinned download": 0.95})
+
+    judgement = decided(over_link(100, 270, 600), over_link(150, 240, 960)).judgement
+    assert judgement.code == "slow_machine"
 
 
 @pytest.mark.parametrize(
     "new",
-    [timed(100, 0.5, cpu_burst=1), timed(100, 1), timed(100, 0.975)],
-    ids=["uneven by itself", "never quiet", "quiet once"],
+    [timed(100, 0.5, cpu_burst=1), timed(100, 1), timed(100, 0.975), timed(100, 0.3, burst=2.5)],
+    ids=["uneven by itself", "never quiet", "quiet once", "slowed by more than the CPU"],
 )
 def test_without_quiet_rounds_on_a_busy_host_the_doubt_stays(new):
     assert decided(timed(100, 0, seed=1), new).judgement.verdict == "inconclusive"
