@@ -16,15 +16,12 @@ def visible_gpus() -> tuple[str, ...]:
     return tuple(str(uuid.UUID(bytes=one.bytes)) for one in found)
 
 
-def capabilities() -> list[int]:
+@functools.cache
+def capabilities() -> tuple[int, ...]:
     """Return those of the visible GPUs, each once, such as 90."""
-
-    def part(name: str, device: Any) -> int:
-        driver = cuda_driver.api()
-        which = getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_{name}")
-        return driver.cuDeviceGetAttribute(which, device)[1] or 0
-
-    return sorted({10 * part("MAJOR", one) + part("MINOR", one) for one in _devices()})
+    names = ("COMPUTE_CAPABILITY_MAJOR", "COMPUTE_CAPABILITY_MINOR")
+    found = (cuda_driver.device_attributes(one, *names) for one in _devices())
+    return tuple(sorted({10 * major + minor for major, minor in found}))
 
 
 def _devices() -> list[Any]:

@@ -26,3 +26,10 @@ def cuda_major() -> int:
     """Return the newest major version of CUDA that the driver runs."""
     _, version = Libcuda().cuDriverGetVersion()
     return int(version or 0) // 1000
+
+
+def device_attributes(device: Any, *names: str) -> list[int]:
+    """Read each CU_DEVICE_ATTRIBUTE_<name>, or 0 where the driver refuses."""
+    driver = api()
+    wanted = (getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}") for name in names)
+    return [driver.cuDeviceGetAttribute(one, device)[1] or 0 for one in wanted]

@@ -70,8 +70,6 @@ def _describe(index: int) -> Device:
 def _clocks_and_bus(properties: Any, index: int) -> list[int]:
     with suppress(AttributeError):  # older releases of torch do not report these
         return [properties.clock_rate, properties.memory_clock_rate, properties.memory_bus_width]
-    driver = cuda_driver.api()
+    _, device = cuda_driver.api().cuDeviceGet(index)
     names = ("CLOCK_RATE", "MEMORY_CLOCK_RATE", "GLOBAL_MEMORY_BUS_WIDTH")
-    wanted = (getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}") for name in names)
-    _, device = driver.cuDeviceGet(index)
-    return [driver.cuDeviceGetAttribute(one, device)[1] or 0 for one in wanted]
+    return cuda_driver.device_attributes(device, *names)
