@@ -37,11 +37,11 @@ def with_quiet_rounds(
     first, tolerance = judgement.arithmetic, judgement.tolerance or 0
     if first is None or not all("CPU" in one.controls_us for one in (*old, *new)):
         return judgement
-    quiet_old, old_us = list(map(_quickest, old)), first.difference.old.time_us
+    old_us = first.difference.old.time_us
     if judgement.code in ("too_noisy", "machine_may_explain"):
         old_cpu_us = min(one.controls_us["CPU"] for one in old)
         kept = [_quickest(one) if _was_busy(one, old_cpu_us) else one for one in new]
-        figures = thresholds.arithmetic(compare(quiet_old, kept), tolerance)
+        figures = thresholds.arithmetic(compare(list(map(_quickest, old)), kept), tolerance)
         # A baseline that was busy throughout has no quiet rounds to set beside these.
         was_quiet = old_cpu_us < QUIET_WITHIN * _cpu_range_us(new[-1])[0]
         alike = was_quiet or QUIET_WITHIN * figures.difference.old.time_us < old_us
@@ -49,7 +49,7 @@ def with_quiet_rounds(
             cleared = replace(judgement, verdict="same", settled=sampling.is_settled(figures))
             return _because(cleared, "busy_host", figures.difference)
     elif judgement.verdict in ("same", "faster") and math.log(cpu_ratio) < -thresholds.CLEAR_GAIN:
-        change = compare(quiet_old, list(map(_quickest, new)))
+        change = compare(list(map(_quickest, old)), list(map(_quickest, new)))
         figures = thresholds.arithmetic(change, tolerance, first.expected)
         over_any_burst = change.new.time_us > old_us * cpu_ratio * (1 + tolerance)
         if over_any_burst and thresholds.decide(figures, tolerance) == "slower":
