@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from perfsuite.timing import memory, torch_internals
+from perfsuite.timing import host_caches, memory, torch_internals
 
 Edit = Callable[[torch.Tensor], object]
 _CHUNK = 2**26
@@ -100,5 +100,5 @@ def edited(tensors: Iterable[torch.Tensor], edit: Edit) -> Iterator[None]:
     finally:
         memory.wait_for_gpu()
         for raw, content in reversed(saved):  # NumPy's views overlap without sharing a storage
-            raw.copy_(content)
+            host_caches.overwrite(raw, content)
         memory.wait_for_gpu()

@@ -66,9 +66,14 @@ def raw_bytes(tensor: torch.Tensor) -> torch.Tensor:
     return torch.empty(0, dtype=torch.uint8, device=tensor.device).set_(tensor.untyped_storage())
 
 
+def chunks(raw: torch.Tensor) -> tuple[torch.Tensor, ...]:
+    """Split raw memory into parts that fit beside the call's on any device."""
+    return torch.split(raw, _CHUNK_BYTES)
+
+
 def same_bytes(live: torch.Tensor, saved: torch.Tensor) -> bool:
     """Compare in chunks, since `saved` may be on the host because memory is short."""
-    pairs = zip(live.split(_CHUNK_BYTES), saved.split(_CHUNK_BYTES), strict=True)
+    pairs = zip(chunks(live), chunks(saved), strict=True)
     return all(torch.equal(mine, theirs.to(mine.device)) for mine, theirs in pairs)
 
 

@@ -95,6 +95,7 @@ def _rounds(
     facts = survey.facts
     gpu = None
     if evict:
+        call.state.read_pinned_memory()
         gpu = controls.GpuControls(evict, LinkControls(survey.routes(method.timer), evict.scratch))
         if survey.pace.gpu_s < _LEAVES_THE_CLOCK_S and not method.sustained:
             timer.while_reading = gpu.start

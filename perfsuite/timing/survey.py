@@ -66,7 +66,7 @@ def retrying(traced: Callable[[], _T]) -> _T:
 
 
 def survey_host(call: Call) -> Survey:
-    return Survey(Pace(min(_host_seconds(call) for _ in range(_CALLS)), 0))
+    return Survey(Pace(min(_timed_call(call)[0] for _ in range(_CALLS)), 0))
 
 
 def survey_gpu(call: Call) -> Survey:
@@ -90,7 +90,7 @@ def survey_gpu(call: Call) -> Survey:
         activity, problem = retrying(lambda: profiler.trace(run, _CALLS, with_syncs=True))[-1], None
     except IncompleteTraceError as error:
         activity, problem = None, str(error)
-    host_s = _host_seconds(call, torch.cuda.synchronize)
+    host_s = _timed_call(call, torch.cuda.synchronize)[0]
     start = time.perf_counter()
     torch.cuda.synchronize()
     wall_s = host_s + time.perf_counter() - start
@@ -155,20 +155,18 @@ def time_host(call: Call, pace: Pace) -> tuple[float, object]:
     torch.cuda.synchronize()
     for _ in range(count if pace.host_s < _LONG_ON_HOST_S else 1):
         result = None
-        call.prepare()
-        start = time.perf_counter()
-        result = call()
-        seconds.append(time.perf_counter() - start)
+        taken, result = _timed_call(call)
+        seconds.append(taken)
     torch.cuda.synchronize()
     return min(seconds) * 1e6, result
 
 
-def _host_seconds(call: Call, wait: Callable[[], None] = lambda: None) -> float:
+def _timed_call(call: Call, wait: Callable[[], None] = lambda: None) -> tuple[float, object]:
     call.prepare()
     wait()
     start = time.perf_counter()
-    call()
-    return time.perf_counter() - start
+    result = call()
+    return time.perf_counter() - start, result
 
 
 def _requested_bytes(which: str) -> int:

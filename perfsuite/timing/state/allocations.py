@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from perfsuite.timing import memory
+from perfsuite.timing import host_caches, memory
 
 _ALIGNMENT = {"cuda": 512, "cpu": 64}  # what torch's allocators give
 
@@ -72,7 +72,7 @@ class Allocation:
 
     def undo_late_writes(self) -> None:
         if self.spare is not None and self._differs_from_spare():
-            self.home.copy_(self.spare)
+            host_caches.overwrite(self.home, self.spare)
 
     @property
     def needs_restoring(self) -> bool:
@@ -87,9 +87,13 @@ class Allocation:
         if self._repoints:
             self.point_at(self.live)
         if self.saved is not None:
-            self.live.copy_(self.saved)
+            host_caches.overwrite(self.live, self.saved)
             if self._also_at_home and self.live is not self.home:
-                self.home.copy_(self.saved)
+                host_caches.overwrite(self.home, self.saved)
+
+    def read_if_pinned(self) -> None:
+        if not self._is_resized and self.home.is_cpu and self.home.is_pinned():
+            host_caches.read_with_one_core(self.home)
 
     def point_at(self, place: torch.Tensor) -> None:
         for view, layout in zip(self.views, self._layouts, strict=True):

@@ -163,6 +163,11 @@ class State:
             tensor.grad = gradient
         self._generators.restore()
 
+    def read_pinned_memory(self) -> None:
+        """Have an upload start from one state of the CPU's caches, whoever last read its source."""
+        for allocation in self._allocations:
+            allocation.read_if_pinned()
+
     def put_back(self) -> None:
         """Leave everything at its own address, with the values that it came with."""
         if not self._inspected:  # the first call raised, perhaps halfway through a write

@@ -42,3 +42,30 @@ def test_kernels_beside_a_copy_have_a_share_too():
     record = record_of(lambda: (target.copy_(source, non_blocking=True), instruments.spin(1000)))
     assert set(record.link_shares) == {"pinned upload", "kernels"}
     assert sum(record.link_shares.values()) == pytest.approx(1, abs=0.02)
+
+
+def fastest_us(fn):
+    """Other users of the link only ever add time."""
+    return min(min(record_of(fn).times_us) for _ in range(2))
+
+
+@pytest.mark.parametrize("memory", ["pinned", "pageable"])
+def test_restoring_a_download_s_target_does_not_slow_it(memory):
+    target, source = ends(2**22, memory)
+    source.random_(1, 255)
+    restored = fastest_us(lambda: target.copy_(source, non_blocking=True))
+    assert not target.any()
+    target.copy_(source)  # a call that leaves it as it was has nothing restored
+    assert restored < 1.4 * fastest_us(lambda: target.copy_(source, non_blocking=True))
+
+
+@pytest.mark.parametrize("checked", [False, True])
+def test_an_upload_does_not_depend_on_which_cores_last_touched_its_source(checked):
+    source, target = ends(2**22)
+    source.fill_(1)
+    options = {"expect": source.cuda()} if checked else {}
+    as_written = record_of(lambda: target.copy_(source, non_blocking=True), count=5, **options)
+    assert as_written.fault is None
+    # The control is eight times as large.
+    control_us = min(one.state.controls_us["pinned upload"] for one in as_written.rounds)
+    assert min(as_written.times_us) < 1.4 * control_us / 8
