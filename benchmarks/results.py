@@ -73,8 +73,6 @@ GPU are not. The terms for memory and power, and the weight of the GPU's prior, 
 H100s, and so was the least gain for `machine_may_hide`. The terms of other models, and the term for
 placement, were fitted to five of the seven H200s, whose matrix products differ by up to 9%. Four
 had busy hosts, and the rule for quiet rounds was made on those.
-The rows for a new H100 leave out [the pinned download](#a-pinned-download), which only one of them
-has timed by the present procedure.
 Drawing rounds cannot show a time that a run never saw, and most quiet cases have five rounds."""
 
 
@@ -162,22 +160,6 @@ host, and run again beside ten processes that each copied 256 MiB in a loop."""
     yield from table(("Case", "Tolerance", "Measured", "Expected by the controls", "Verdict"), rows)
 
 
-def pinned_download() -> Iterator[str]:
-    case, control = "test_hierarchy::test_host_link[to_host]::pinned", "pinned download"
-    yield "## A pinned download"
-    yield f"""
-`python -m benchmarks.results`. `{case}` copies
-32 MiB, as its control does. Only the case's target is restored by the CPU before each sample, which
-is the likely reason that it takes longer on some hosts. A row is one GPU's first run."""
-    rows: dict[str, Sequence[str]] = {}
-    for model in (replay.H100, replay.H200):
-        for record in filter(None, (run.cases.get(case) for run in runs_in(SUITE_FOLDER / model))):
-            time_us, control_us = record.time_us, record.controls_us[control]
-            figures = f"{time_us:.0f}", f"{control_us:.0f}", f"{time_us / control_us - 1:+.0%}"
-            rows.setdefault(record.card, (model, *figures))
-    yield from table(("Model", "Case, µs", "Control, µs", "Difference"), rows.values())
-
-
 def compiled_code() -> Iterator[str]:
     corpus, verdicts = data.read(), ("slower", "changed", "same", "faster")
     held_out = list(changes.single_changes(corpus, HELD_OUT))
@@ -231,7 +213,6 @@ SECTIONS: Sequence[Callable[[], Iterator[str]]] = (
     missed_on_a_new_gpu,
     noise,
     busy_link,
-    pinned_download,
     suite_results.history,
     suite_results.steps,
     compiled_code,
