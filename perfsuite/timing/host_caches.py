@@ -6,6 +6,7 @@ long.
 """
 
 import ctypes
+from contextlib import suppress
 
 import numpy as np
 import torch
@@ -16,15 +17,18 @@ from perfsuite.timing import memory
 
 def overwrite(raw: torch.Tensor, content: torch.Tensor) -> None:
     """Copy into `memory.raw_bytes` of a tensor, on any device."""
-    if raw.untyped_storage().nbytes() < raw.nbytes:  # the call has freed it, so a write would crash
-        return
+    size = raw.untyped_storage().nbytes()
+    if size < raw.nbytes:  # the call has freed some or all of it
+        raw, content = memory.raw_bytes(raw), content[:size]
     if not raw.is_cpu:
         raw.copy_(content)
-    elif raw.is_pinned():  # the GPU's writes leave it in no core's cache
-        for part, source in zip(memory.chunks(raw), memory.chunks(content), strict=True):
-            part.copy_(source.cuda())
-    else:
-        np.copyto(_array(raw), _array(content))
+        return
+    if raw.is_pinned():
+        with suppress(torch.OutOfMemoryError):  # the GPU's writes leave it in no core's cache
+            for part, source in zip(memory.chunks(raw), memory.chunks(content), strict=True):
+                part.copy_(source.cuda())
+            return
+    np.copyto(_array(raw), _array(content))
 
 
 def read_with_one_core(raw: torch.Tensor) -> None:

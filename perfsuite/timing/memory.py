@@ -21,7 +21,15 @@ def has_plain_storage(value: object) -> bool:
         and not (value.is_nested or value.is_quantized or value.is_meta)
         and not torch.nn.parameter.is_lazy(value)
         and value.numel() > 0
+        and not is_freed(value)
     )
+
+
+def is_freed(tensor: torch.Tensor) -> bool:
+    """Tell whether its storage has shrunk beneath it, as FSDP's does. Using it would then crash."""
+    steps = zip(tensor.shape, tensor.stride(), strict=True)
+    last = tensor.storage_offset() + sum((size - 1) * stride for size, stride in steps)
+    return (last + 1) * tensor.itemsize > tensor.untyped_storage().nbytes()
 
 
 def is_read_only(tensor: torch.Tensor) -> bool:

@@ -144,7 +144,8 @@ class Checker:
             return {}
         live, answers = self._live(), dict(outputs.tensors(self._answer))
         self._call.prepare_ahead()
-        return {at: memory.backup(live[at]) for at in lasting if alike(live[at], answers[at])}
+        held = (at for at in lasting if not memory.is_freed(live[at]))
+        return {at: memory.backup(live[at]) for at in held if alike(live[at], answers[at])}
 
     def _check_buffers(self, stale: dict[str, torch.Tensor]) -> str | None:
         answers, trial = dict(outputs.tensors(self._answer)), self._trial

@@ -30,7 +30,7 @@ class Mover:
 
         Holding `last_result` and `fillers` makes the outputs and the displaced memory move too.
         """
-        movable = [allocation for allocation in self._allocations if allocation.movable]
+        movable = [one for one in self._allocations if one.movable and not one.is_resized]
         sizes: Counter[torch.device] = Counter()
         for filler in fillers:
             sizes[filler.device] += filler.nbytes

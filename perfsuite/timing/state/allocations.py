@@ -48,12 +48,12 @@ class Allocation:
         return [(view.untyped_storage().data_ptr(), *self._layout(view)) for view in self.views]
 
     @property
-    def _is_resized(self) -> bool:
-        return self.home.untyped_storage().nbytes() != self.size
+    def is_resized(self) -> bool:
+        return any(one.untyped_storage().nbytes() != self.size for one in (self.home, self.live))
 
     def after_first_call(self) -> None:
         self._places = self._places_now()
-        if self._is_resized or any(place[0] != self.home.data_ptr() for place in self._places):
+        if self.is_resized or any(place[0] != self.home.data_ptr() for place in self._places):
             # The call manages this memory itself.
             self.saved, self.spare, self.movable = None, self.saved, False
         elif self.saved is not None and memory.same_bytes(self.home, self.saved):
@@ -61,12 +61,12 @@ class Allocation:
 
     def after_second_call(self) -> None:
         at_home = [(self.home.data_ptr(), *layout) for layout in self._layouts]
-        self._repoints = not self._is_resized and at_home != self._places != self._places_now()
+        self._repoints = not self.is_resized and at_home != self._places != self._places_now()
         if self._differs_from_spare():
             self.saved, self.spare = self.spare, None
 
     def _differs_from_spare(self) -> bool:
-        if self.spare is None or self._is_resized:
+        if self.spare is None or self.is_resized:
             return False
         return not memory.same_bytes(self.home, self.spare)
 
@@ -92,7 +92,7 @@ class Allocation:
                 host_caches.overwrite(self.home, self.saved)
 
     def read_if_pinned(self) -> None:
-        if not self._is_resized and self.home.is_cpu and self.home.is_pinned():
+        if not self.is_resized and self.home.is_cpu and self.home.is_pinned():
             host_caches.read_with_one_core(self.home)
 
     def point_at(self, place: torch.Tensor) -> None:
