@@ -69,10 +69,10 @@ tolerance of 2%, in {replay.PLANTED} draws of a case, and is caught if the case 
     yield """\
 The priors for processes were chosen on earlier runs than any of these checks
 (`python -m benchmarks.replay --tuning`), so the rows for the same GPU are held out. Those for a new
-GPU are not. The terms for memory and power, and the weight of the GPU's prior, were fitted to these
-H100s, and so was the least gain for `machine_may_hide`. The terms of other models, and the term for
-placement, were fitted to five of the seven H200s, whose matrix products differ by up to 9%. Four
-had busy hosts, and the rule for quiet rounds was made on those.
+GPU are not. The terms for memory and power, and the weight of the GPU's prior, were fitted to most
+of these H100s, and so was the least gain for `machine_may_hide`. The terms of other models, and the
+term for placement, were fitted to five of the eight H200s, whose matrix products differ by up to
+9%. Five had busy hosts, and the rule for quiet rounds was made on four of those.
 Drawing rounds cannot show a time that a run never saw, and most quiet cases have five rounds."""
 
 

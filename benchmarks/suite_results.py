@@ -35,7 +35,7 @@ warm caches. A run of 359 cases leaves out the compile tests.
 """
     yield f"```text{printed('live_runs')}```"
     yield """
-On an H200 that was new to them, with empty caches and a busy host:
+On GPUs that were new to all or nearly all of them, with empty caches. Both H200s had a busy host.
 """
     yield f"```text{printed('live_runs_elsewhere')}```"
 
@@ -43,13 +43,14 @@ On an H200 that was new to them, with empty caches and a busy host:
 def time_to_verdict() -> Iterator[str]:
     yield "## Time to a verdict"
     yield """
-`python -m benchmarks.time_to_verdict --perf-strict`, once, on an H200 that was new to the shipped
-baselines. Each row starts with empty caches, so a case's time includes its first call."""
+`python -m benchmarks.time_to_verdict --perf-strict`, once: the first row on an H100 80GB HBM3 that
+was new to the shipped baselines, and `ab` on an H200. Each row starts with empty caches, so a
+case's time includes its first call."""
     yield printed("time_to_verdict")
     yield """\
-Three quarters of a first run are its timed cases, which take turns. They include torch.compile and
-cuDNN's plans, on one core. The figure lacks the gain from building Triton's launchers beside the
-compile tests, which is unmeasured."""
+Of that first run, the compile tests took 38 s with every core busy, and the timed cases 186 s, in
+turn. Those include 40 s of rest for the GPU, and torch.compile and cuDNN's plans on one core. On an
+H200 whose busy host ran Python at 0.6 of the speed, a first run took 304 s."""
 
 
 def timer() -> Iterator[str]:
@@ -105,7 +106,7 @@ def cliffs() -> Iterator[str]:
     yield "## Cliffs"
     yield """
 The deepest finds of `perfsuite run -m cliffs`, in bf16 on an H100 80GB HBM3.
-A product is m × n × k. The row for attention predates its present kernel.
+A product is m × n × k. In attention, with empty caches, it timed 20 shapes and found none.
 `python -m benchmarks.cliff_finding` sets the search beside random sampling, by simulation."""
     yield printed("cliffs")
 
