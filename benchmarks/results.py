@@ -72,7 +72,9 @@ The priors for processes were chosen on earlier runs than any of these checks
 GPU are not. The terms for memory and power, and the weight of the GPU's prior, were fitted to most
 of these H100s, and so was the least gain for `machine_may_hide`. The terms of other models, and the
 term for placement, were fitted to five of the eight H200s, whose matrix products differ by up to
-9%. Five had busy hosts, and the rule for quiet rounds was made on four of those.
+9%. Five had busy hosts, and the rule for quiet rounds was made on four of those. On the latest
+H200, cuBLAS's GEMV is 11% slower in every round, as it is in rare rounds on the others, and no
+control shows that.
 Drawing rounds cannot show a time that a run never saw, and most quiet cases have five rounds."""
 
 
