@@ -42,6 +42,21 @@ def writable(value: Any) -> torch.Tensor | None:
     return None
 
 
+def graph_of(value: object) -> object:
+    """Return a tensor's `grad_fn`, if it has one that can be read."""
+    try:
+        return getattr(value, "grad_fn", None)
+    except RuntimeError:  # a view whose base has since been written, as FSDP's parameters are
+        return None
+
+
+def has_own_gradient(tensor: torch.Tensor) -> bool:
+    try:
+        return tensor.retains_grad or tensor.is_leaf
+    except RuntimeError:  # likewise
+        return False
+
+
 def is_float(tensor: torch.Tensor) -> bool:
     inexact = tensor.is_floating_point() or tensor.is_complex()
     return inexact and tensor.dtype not in _OPAQUE_FLOATS

@@ -228,7 +228,7 @@ def _needs_no_input(trial: Trial, answer: Any, given: list[torch.Tensor]) -> boo
     """Tell whether the output may come from what was not scaled, or from shapes alone."""
     state = trial.call.state
     # A backward pass reads what its graph saved.
-    if any(getattr(one, "grad_fn", None) for one in state.given):
+    if any(map(arrays.graph_of, state.given)):
         return True
     unscaled = len(floats(given)) < len(given) or len(trial.inputs(closure=False)) < len(
         state.given

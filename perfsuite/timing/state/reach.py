@@ -148,9 +148,8 @@ def _children(value: Any, caches: bool) -> _Children:
 def _of_tensor(tensor: torch.Tensor) -> _Children:
     yield from ((f".{name}", one) for name, one in torch_internals.inner_tensors(tensor).items())
     yield from ((f".{name}", one) for name, one in vars(tensor).items())
-    if not tensor.is_leaf:
-        yield ".grad_fn", tensor.grad_fn
-    if tensor.is_leaf or tensor.retains_grad:
+    yield ".grad_fn", arrays.graph_of(tensor)
+    if arrays.has_own_gradient(tensor):
         yield ".grad", tensor.grad
 
 

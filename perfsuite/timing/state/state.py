@@ -96,8 +96,14 @@ class State:
         self._warm = objects.snapshot(found)
         self._arguments |= {id(one.value) for one in found if self._is_in_argument(one)}
         known = {one.home.data_ptr() for one in self._allocations}
-        new = [one for one in found if arrays.is_array(one.value) and _address(one) not in known]
-        self._created = _allocations(new, ())
+        addresses = [(one, _address(one)) for one in found if arrays.is_array(one.value)]
+        self._created = _allocations((one for one, at in addresses if at not in known), ())
+        # A view that the first call made and kept would not follow its base to a new address.
+        # What autograd saved can be a new object at each look, and is restored where it lies.
+        earlier = set(map(id, self.held))
+        viewed = {at for one, at in addresses if id(one.value) not in earlier and not _saved(one)}
+        for allocation in self._allocations:
+            allocation.movable &= allocation.home.data_ptr() not in viewed
 
     def _is_in_argument(self, found: Found) -> bool:
         root = found
@@ -243,7 +249,7 @@ def _allocations(found: Iterable[Found], movable: Iterable[int]) -> list[Allocat
     for one in found:
         if memory.has_plain_storage(one.value):
             views.append(one.value)
-            if one.step == "a saved tensor":
+            if _saved(one):
                 saved.add(id(one.value))
         elif (view := arrays.writable(one.value)) is not None:
             views.append(view)
@@ -257,6 +263,10 @@ def _allocations(found: Iterable[Found], movable: Iterable[int]) -> list[Allocat
     return allocations
 
 
+def _saved(found: Found) -> bool:
+    return found.step == "a saved tensor"
+
+
 def _address(found: Found) -> int | None:
     tensor = arrays.writable(found.value)
     return None if tensor is None else tensor.untyped_storage().data_ptr()
@@ -264,9 +274,7 @@ def _address(found: Found) -> int | None:
 
 def _is_trained(value: object) -> TypeGuard[torch.Tensor]:
     return (
-        isinstance(value, torch.Tensor)
-        and value.requires_grad
-        and (value.is_leaf or value.retains_grad)
+        isinstance(value, torch.Tensor) and value.requires_grad and arrays.has_own_gradient(value)
     )
 
 
