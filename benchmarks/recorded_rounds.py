@@ -25,6 +25,8 @@ from perfsuite.store.runs import read_run
 _DATA = Path(__file__).parents[1] / "tests/data"
 FOLDER = _DATA / "rounds"  # runs of a third of the suite, with extra rounds and no rooflines
 SUITE_FOLDER = _DATA / "suite_rounds"  # runs of all of it
+# The H200s that were recorded after the last change to the judge.
+LATER_H200S = frozenset({"f180606c62e3", "588d11326b41"})
 METHOD = Method("device", "cold", sustained=False, move=True)
 
 

@@ -71,10 +71,10 @@ The priors for processes were chosen on earlier runs than any of these checks
 (`python -m benchmarks.replay --tuning`), so the rows for the same GPU are held out. Those for a new
 GPU are not. The terms for memory and power, and the weight of the GPU's prior, were fitted to most
 of these H100s, and so was the least gain for `machine_may_hide`. The terms of other models, and the
-term for placement, were fitted to five of the eight H200s, whose matrix products differ by up to
-9%. Five had busy hosts, and the rule for quiet rounds was made on four of those. On the latest
-H200, cuBLAS's GEMV is 11% slower in every round, as it is in rare rounds on the others, and no
-control shows that.
+term for placement, were fitted to five of the nine H200s, whose matrix products differ by up to
+9%. Five had busy hosts, and the rule for quiet rounds was made on four of those. cuBLAS's GEMV and
+its product of 16 rows take one of two times, up to 14% apart, by where their tensors lie. Two H200s
+nearly always took the longer in one or both, which no control shows.
 Drawing rounds cannot show a time that a run never saw, and most quiet cases have five rounds."""
 
 

@@ -35,7 +35,8 @@ warm caches. A run of 359 cases leaves out the compile tests.
 """
     yield f"```text{printed('live_runs')}```"
     yield """
-On GPUs that were new to all or nearly all of them, with empty caches. Both H200s had a busy host.
+On GPUs that were new to all or nearly all of them, the runs of 808 cases with empty caches.
+The first two H200s had a busy host.
 """
     yield f"```text{printed('live_runs_elsewhere')}```"
 

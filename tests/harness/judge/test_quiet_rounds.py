@@ -7,7 +7,7 @@ import pytest
 from made_up import METHOD, record
 from msgspec.structs import replace
 
-from benchmarks.recorded_rounds import SUITE_FOLDER, runs_in
+from benchmarks.recorded_rounds import LATER_H200S, SUITE_FOLDER, runs_in
 from perfsuite.judge import gate
 from perfsuite.judge.timing import judge
 from perfsuite.model.baselines import baseline_from
@@ -18,7 +18,6 @@ from perfsuite.report.reasons import sentence
 
 HOST = replace(METHOD, timer="host")
 STRICT = gate.Policy(strict=True)
-LATER_HOST = "f180606c62e3"  # its GPU; it was recorded after the rule was made
 
 
 def timed(time_us, busy, *, burst=1.7, cpu_burst=2, rounds=40, seed=0, method=HOST, **fields):
@@ -116,12 +115,17 @@ def real_pairs():
     return [(old, new) for old, new in found if old.device == new.device]
 
 
-SHORTFALL = pytest.mark.xfail(strict=True, reason="its bursts slow a call more than the control")
+SHORTFALL = pytest.mark.xfail(
+    strict=True, reason="a busy host has no rounds as quick as the quietest"
+)
 
 
-@pytest.mark.parametrize("left_out", [LATER_HOST, pytest.param(None, marks=SHORTFALL)])
+@pytest.mark.parametrize(
+    "left_out", [LATER_H200S, pytest.param(set(), marks=SHORTFALL)], ids=["earlier", "all"]
+)
 def test_unchanged_calls_pass_between_real_hosts(real_pairs, left_out):
-    codes = [judge([old], [new]) for old, new in real_pairs if left_out not in (old.card, new.card)]
+    pairs = [(old, new) for old, new in real_pairs if left_out.isdisjoint((old.card, new.card))]
+    codes = [judge([old], [new]) for old, new in pairs]
     assert sum(one.verdict == "inconclusive" for one in codes) <= 0.05 * len(codes)
     assert any(one.code == "busy_host" for one in codes)
 

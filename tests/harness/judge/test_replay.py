@@ -13,7 +13,11 @@ from benchmarks import recorded_rounds, replay
 from perfsuite.judge.timing import judge
 from perfsuite.store.runs import read_run
 
-SLOW_GEMV = ("f180606c62e3", "test_serving::test_gemv[28672-8192]::cublas")
+# Each takes one of two times by where its tensors lie, and some H200s nearly always the longer.
+TWO_TIMES = {
+    "test_serving::test_gemv[28672-8192]::cublas",
+    "test_serving::test_batching[16]::cublas",
+}
 
 
 @pytest.fixture(scope="module")
@@ -65,21 +69,26 @@ def test_a_run_is_added_as_a_file_of_its_own_and_only_once(tmp_path, monkeypatch
 def slower_on_another_h200(scenarios):
     assert len(scenarios["h200"].pairs) >= 20
     return {
-        (new.gpu, case)
+        (old.gpu, new.gpu, case)
         for (old,), new in scenarios["h200"].pairs
         for case in old.cases.keys() & new.cases.keys()
         if judge([old.cases[case]], [new.cases[case]]).verdict == "slower"
     }
 
 
-def test_no_other_case_is_slower_on_another_h200(slower_on_another_h200):
+def test_no_case_is_slower_among_the_earlier_h200s(slower_on_another_h200):
     """Their products differ by up to 9% and their reads by 4%, and no control shows either."""
-    assert slower_on_another_h200 <= {SLOW_GEMV}
+    later = recorded_rounds.LATER_H200S
+    assert not [one for one in slower_on_another_h200 if later.isdisjoint(one)]
 
 
-@pytest.mark.xfail(strict=True, reason="it takes 11% longer there, which no control or round shows")
-def test_the_gemv_is_not_slower_on_another_h200(slower_on_another_h200):
-    assert SLOW_GEMV not in slower_on_another_h200
+def test_only_a_call_with_two_times_is_slower_on_another_h200(slower_on_another_h200):
+    assert {case for _, _, case in slower_on_another_h200} <= TWO_TIMES
+
+
+@pytest.mark.xfail(strict=True, reason="the two times are 14% apart, and no control shows which")
+def test_no_case_is_slower_on_another_h200(slower_on_another_h200):
+    assert not slower_on_another_h200
 
 
 def test_a_large_slowdown_is_still_caught_on_another_h200(scenarios):
